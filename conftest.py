@@ -56,7 +56,7 @@ def room_for_programs():
 
 @pytest.fixture
 def keep_programs(monkeypatch):
-    monkeypatch.setattr("jcomp._compiling._MOST_PROGRAMS", np.inf)
+    monkeypatch.setattr("jcomp._base.compiling._MOST_PROGRAMS", np.inf)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import anndata, epca, families, glm, io, plot, sklearn, tca, transforms
-    from ._advice import Advice
+    from ._base.advice import Advice
     from .io._models import load, save
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "tca",
     "transforms",
 ]
-_HOMES = {"Advice": "._advice", "load": ".io._models", "save": ".io._models"}
+_HOMES = {"Advice": "._base.advice", "load": ".io._models", "save": ".io._models"}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,8 +19,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from . import _checks
-from ._pytree import PyTree, foreign, is_traced
+from ._base import checks
+from ._base.pytree import PyTree, foreign, is_traced
 
 __all__ = ["Binomial", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson"]
 
@@ -87,7 +87,7 @@ class _BuiltIn(Declared):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            _checks.in_range(name, value, 0, strict=True)
+            checks.in_range(name, value, 0, strict=True)
             if not is_traced(value) and not isinstance(value, jax.Array):
                 vars(self)[name] = np.asarray(value, float) if np.ndim(value) else float(value)
 
@@ -129,7 +129,7 @@ class Binomial(_BuiltIn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.in_range("trials", self.trials, 1)
+        checks.in_range("trials", self.trials, 1)
 
     @property
     def bounds(self) -> tuple[Any, Any]:

@@ -7,8 +7,8 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
-from jcomp import _em, _samples
-from jcomp._pytree import PyTree
+from jcomp import _data, _em
+from jcomp._base.pytree import PyTree
 from tests.common import assert_close, assert_matches_differences
 
 _rng = np.random.default_rng(0)
@@ -47,7 +47,7 @@ class Coins(PyTree):
 
 def fit(heads, strength=2.0, tol=1e-13, callback=None, resume=None, **loading):
     extras = {"coins": {"tosses": TOSSES}}
-    samples = _samples.load(heads, lambda block, _: block, extras, **loading)
+    samples = _data.load(heads, lambda block, _: block, extras, **loading)
     schedule = _em.Schedule(steps=60, restarts=2, count=300.0, tol=tol)
     return _em.run(Coins(strength=strength), samples, schedule, callback, resume)
 

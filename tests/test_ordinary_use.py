@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jcomp
-from jcomp import _compiling, epca, families, tca
+from jcomp import epca, families, tca
+from jcomp._base import compiling
 from tests.common import assert_close, compilations
 from tests.epca.cases import COUNTS, POISSON
 from tests.tca.cases import SHIFTS, jittered
@@ -39,9 +40,9 @@ def eigenvalue(family):
 
 
 def test_programs_are_dropped_when_there_are_too_many(monkeypatch):
-    monkeypatch.setattr("jcomp._compiling._programs", {})
-    monkeypatch.setattr("jcomp._compiling._MOST_PROGRAMS", 2)
-    double = _compiling.compiled(lambda x: 2 * x)
+    monkeypatch.setattr("jcomp._base.compiling._programs", {})
+    monkeypatch.setattr("jcomp._base.compiling._MOST_PROGRAMS", 2)
+    double = compiling.compiled(lambda x: 2 * x)
     counts = []
     for length in 1, 2, 1, 3, 1, 2:
         with compilations() as compiled:

@@ -11,9 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 FLOORS = [
-    {"linalg", "_checks", "_control", "_compiling", "_sizes", "_pytree", "_snapshot", "_advice"}
-    | {"_types"},
-    {"_samples", "transforms", "families"},
+    {"linalg", "_base"},
+    {"_data", "transforms", "families"},
     {"_em", "_poses", "_counts"},
     {"epca", "tca", "glm"},
     {"io", "plot", "sklearn", "anndata"},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._advice import Advice
+from .._base.advice import Advice
 
 MISFIT = "The noise model does not fit:"
 CAPPED = "The search for the rank reached {max_rank}, so there may be more components."

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._pytree import PyTree
-from .._samples import Batch
+from .._base.pytree import PyTree
+from .._data import Batch
 from ..linalg import Matrix, safe_divide
 
 _DOMINANT_SHARE = 0.25  # from which a feature is left out of the totals

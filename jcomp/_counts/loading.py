@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from .. import _checks
-from .._advice import Advice
-from .._pytree import is_traced
-from .._samples import Samples, load, per_sample
+from .._base import checks
+from .._base.advice import Advice
+from .._base.pytree import is_traced
+from .._data import Samples, load, per_sample
 from ..families import Family, declared
 
 _SPARSE_SIZE = 2**18  # smaller arrays are not worth converting
@@ -65,7 +65,7 @@ def _clean(block: Any, first: int, *, family: Family, mask: Any, expected: tuple
         )
     shape = expected or shape
     if mask is not None:
-        _checks.shaped(mask, shape, f"mask must have one sample's shape, {shape}")
+        checks.shaped(mask, shape, f"mask must have one sample's shape, {shape}")
     if is_traced(block):
         return block
     if isinstance(block, np.ndarray) and _worth_converting(block):

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .. import _checks
-from .._advice import Advice
-from .._compiling import compiled, seldom
-from .._control import branch
-from .._pytree import PyTree, foreign, is_traced, static
-from .._samples import Samples
+from .._base import checks
+from .._base.advice import Advice
+from .._base.compiling import compiled, seldom
+from .._base.control import branch
+from .._base.pytree import PyTree, foreign, is_traced, static
+from .._data import Samples
 from ..families import Declared, Family, declared
 from ..linalg import safe_divide, safe_sqrt
 from .batch import Counts, separate, sized_by_total, sized_relative
@@ -109,7 +109,7 @@ def read(
 ) -> tuple[Samples, Design]:
     """Check the arguments of a fit, and return its batches as `Counts`."""
     samples = load_counts(counts, family, mask, size_factors, **loading)
-    mask = _checks.feature_mask(mask, samples.shape)
+    mask = checks.feature_mask(mask, samples.shape)
     for parameter in jax.tree.leaves(family) if isinstance(family, Declared) else []:
         sizes = zip(np.shape(parameter)[::-1], samples.shape[::-1], strict=False)
         if np.ndim(parameter) > len(samples.shape) or any(a not in (1, b) for a, b in sizes):

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import seldom
-from .._control import branch
-from .._pytree import PyTree
+from .._base.compiling import seldom
+from .._base.control import branch
+from .._base.pytree import PyTree
 from ..linalg import Dense, Matrix, Sparse, einsum, matmul, safe_divide, safe_sqrt
 from .batch import Counts
 

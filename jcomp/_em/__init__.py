@@ -1,7 +1,7 @@
 """Expectation maximization for any model: the loop, restarts, progress and resuming."""
 
-from .driver import Algorithm, Schedule, run
-from .records import OTHER_OPTIONS, Progress, Record, check_progress, translated, watcher
+from .results import OTHER_OPTIONS, Progress, Record, check_progress, translated, watcher
+from .run import Algorithm, Schedule, run
 
 __all__ = [
     "OTHER_OPTIONS",

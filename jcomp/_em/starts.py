@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from .records import OTHER_OPTIONS, Progress
+from .results import OTHER_OPTIONS, Progress
 
 # A start makes each of its steps as `params = take(params, lambda: better params)`.
 Take: TypeAlias = Callable[[Any, Callable[[], Any]], Any]

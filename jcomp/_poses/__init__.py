@@ -3,8 +3,8 @@
 from .centering import centering_move, moved
 from .choice import choose, laid_out, poses_of
 from .members import advice_on_piles, crowding, offsets_and_angles
-from .motion import Motion
-from .protocol import Poses
+from .operator import Poses
+from .warp import Motion
 from .windows import Resampled
 
 __all__ = [

@@ -6,13 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .. import _checks
+from .._base import checks
 from ..transforms import Transforms
-from .banked import Banked
+from .bank import Banked
 from .cyclic import Cyclic
-from .protocol import Poses
+from .operator import Poses
 from .sliding import Sliding
-from .tabled import Tabled
+from .table import Tabled
 
 # Each with the members × pixels from which it beats the table.
 _FASTER: dict[type[Poses], int] = {Cyclic: 2**18, Banked: 2**20, Sliding: 2**20}
@@ -25,7 +25,7 @@ def choose(transforms: Transforms, backend: str | None, on_sensor: bool | None) 
     `on_sensor` says whether the model has something for each of the sensor's pixels, which needs
     them to be the canvas. None leaves that open.
     """
-    _checks.one_of("backend", backend, ("table", "fft", "bank", None))
+    checks.one_of("backend", backend, ("table", "fft", "bank", None))
     size = len(transforms) * math.prod(transforms.shape)
     for kind, least in _FASTER.items():
         wanted = backend == kind.name or (backend is None and size > least)

@@ -6,10 +6,10 @@ from typing import Self
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
-from .._pytree import static
+from .._base.pytree import static
 from ..transforms import Transforms
 from ..transforms.tables import Table
-from .protocol import Poses
+from .operator import Poses
 
 
 class Cyclic(Poses):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._advice import Advice
+from .._base.advice import Advice
 from ..transforms import Transforms
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Complex, Float
 
-from .._pytree import static
+from .._base.pytree import static
 from ..linalg import matmul
 from ..transforms import Transforms
 from ..transforms.tables import canvas_of, shift_table
-from .protocol import Poses
+from .operator import Poses
 
 
 class Sliding(Poses):

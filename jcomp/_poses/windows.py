@@ -9,7 +9,7 @@ from typing import Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._pytree import PyTree, static
+from .._base.pytree import PyTree, static
 from ..linalg import matmul
 from ..transforms.tables import Table
 

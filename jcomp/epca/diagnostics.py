@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._advice import Advice
-from .._checks import of_each_fit
+from .._base.advice import Advice
+from .._base.checks import of_each_fit
+from .._base.pytree import PyTree, static
 from .._counts.advice import CAPPED, DISPERSION_RANGE, MISFIT, advice_on_values, underdispersed
-from .._pytree import PyTree, static
 
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
 _WILD = 3  # times the family's noise: a feature that is noisy by itself

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._compiling import compiled
-from .._control import branch, repeat
+from .._base.compiling import compiled
+from .._base.control import branch, repeat
+from .._base.pytree import PyTree, is_traced
 from .._counts import Counts
 from .._counts.moments import Design, Moments, measure
-from .._pytree import PyTree, is_traced
-from .._samples import Samples, padded_rows
+from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs
 from .outliers import Screen, excesses, without
 from .spectrum import Solver

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._compiling import compiled, seldom
+from .._base import checks
+from .._base.compiling import compiled, seldom
+from .._base.pytree import is_traced
+from .._base.types import Data, Key, Sizes
 from .._counts.moments import check_rank, measure, read
-from .._pytree import is_traced
-from .._samples import first_rows, on_own_mesh
-from .._types import Data, Key, Sizes
+from .._data import first_rows, on_own_mesh
 from ..families import Family
 from ..linalg import Eigenpairs
 from .bright import find_bright
@@ -92,9 +92,9 @@ def fit(
         (1, 10)
     """
     rank, max_rank = check_options(rank, max_rank, shrinker)
-    key = _checks.random_key(key)
-    max_passes = _checks.whole("max_passes", max_passes, 1)
-    _checks.in_range("tol", tol or 0, 0)
+    key = checks.random_key(key)
+    max_passes = checks.whole("max_passes", max_passes, 1)
+    checks.in_range("tol", tol or 0, 0)
     samples, design = read(counts, family, size_factors, mask, batch_size=batch_size, mesh=mesh)
     residuals, moments = measure(samples, design)
     most = check_rank(rank, residuals, moments, key)
@@ -133,7 +133,7 @@ def fit(
     if info.noise is not None and not is_traced(spectrum):
         noise = first_rows(info.noise.samples, int(spectrum.survey.samples))
         info = info.replace(noise=info.noise.replace(samples=noise))
-    _checks.announce(info)
+    checks.announce(info)
     return model.replace(family=family), info
 
 
@@ -144,10 +144,10 @@ def _above(pairs: Eigenpairs, limit: Array) -> int:
 def check_options(rank: int | None, max_rank: int, shrinker: Shrinker) -> tuple[int | None, int]:
     """Check what can be checked before the data is read."""
     if not callable(shrinker):
-        _checks.one_of("shrinker", shrinker, LOSSES)
+        checks.one_of("shrinker", shrinker, LOSSES)
     if rank is not None:
-        rank = _checks.whole("rank", rank)
-    return rank, _checks.whole("max_rank", max_rank)
+        rank = checks.whole("rank", rank)
+    return rank, checks.whole("max_rank", max_rank)
 
 
 @partial(compiled, static=(4, 5))

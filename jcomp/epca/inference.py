@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .. import _checks
-from .._compiling import compiled
-from .._control import branch
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.control import branch
+from .._base.pytree import is_traced
+from .._base.types import Data, Scalar, Sizes
 from .._counts import (
     Counts,
     load_counts,
@@ -21,9 +23,7 @@ from .._counts import (
     sizes_as_fitted,
     sizing_of,
 )
-from .._pytree import is_traced
-from .._samples import Batch
-from .._types import Data, Scalar, Sizes
+from .._data import Batch
 from ..families import declared
 from ..linalg import matmul, orthonormalize, safe_divide, safe_sqrt
 from .model import Model
@@ -93,7 +93,7 @@ def denoise(
         clip: Keep the result within the family's bounds.
         normalize: Return X̂, for a sample of average size. Otherwise it is s X̂, the expected counts.
     """
-    _checks.in_range("ridge", ridge, 0, 1)
+    checks.in_range("ridge", ridge, 0, 1)
     return _over_counts(_denoise, model, counts, size_factors, ridge, clip, normalize)
 
 
@@ -178,7 +178,7 @@ def _over_counts(function: Any, model: Model, counts: Any, size_factors: Any, *a
 
 
 def _check(model: Model) -> None:
-    _checks.one_model(model, Model, "an ePCA", lambda model: jnp.ndim(model.variances) == 1)
+    checks.one_model(model, Model, "an ePCA", lambda model: jnp.ndim(model.variances) == 1)
 
 
 def _flat(model: Model, rows: Float[Array, "k ..."]) -> Float[Array, "k p"]:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._compiling import compiled, seldom
+from .._base.compiling import compiled, seldom
+from .._base.pytree import PyTree
 from .._counts import in_totals
 from .._counts.moments import Moments
 from .._counts.residuals import Residuals, Squares
-from .._pytree import PyTree
-from .._samples import Samples, padded_rows
+from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs, matmul, safe_divide
 from .bright import find_bright
 from .profile import Lines

@@ -2,7 +2,7 @@
 
 from jaxtyping import Array, Bool, Float
 
-from .._pytree import PyTree, foreign, static
+from .._base.pytree import PyTree, foreign, static
 from ..families import Family
 
 

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.pytree import PyTree, static
 from .._counts import Counts, sized_by_total, sized_relative
 from .._counts.residuals import Residuals
-from .._pytree import PyTree, static
 from ..linalg import Matrix, safe_divide, safe_sqrt
 
 _SHADOW = 0.2  # of a sample's worst entry: what is smaller may be an echo of it

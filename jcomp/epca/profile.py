@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._pytree import PyTree
+from .._base.pytree import PyTree
 from ..linalg import matmul, safe_divide
 
 _LONE = 0.4  # of a component's eigenvalue: a line that could make this much has made it

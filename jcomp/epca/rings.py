@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._pytree import PyTree, is_traced, static
+from .._base.pytree import PyTree, is_traced, static
 from ..linalg import eigh, einsum, matmul, safe_divide, solve_spd
 
 _SAMPLED = 2.0  # a ring of radius r resolves angular frequencies up to this times r

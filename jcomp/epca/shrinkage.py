@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._types import Scalar
+from .._base import checks
+from .._base.types import Scalar
 from ..linalg import safe_divide, safe_sqrt
 
 Shrinker = str | Callable[[Array, Any], Array]
@@ -66,7 +66,7 @@ def shrink_eigenvalues(
     if callable(shrinker):
         shrunk = shrinker(jnp.where(spikes > 0, eigenvalues, 2 * edge(gamma)), gamma)
         return jnp.where(spikes > 0, jnp.maximum(shrunk, 0), 0).astype(spikes.dtype)
-    _checks.one_of("shrinker", shrinker, LOSSES)
+    checks.one_of("shrinker", shrinker, LOSSES)
     if shrinker == "operator":
         return spikes
     cosines = squared_cosine(spikes, gamma)

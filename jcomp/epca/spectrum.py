@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, static
 from .._counts.moments import Moments
 from .._counts.residuals import Residuals
-from .._pytree import PyTree, is_traced, static
-from .._samples import Samples
+from .._data import Samples
 from ..linalg import Eigenpairs, block_width, top_eigenpairs
 from .shrinkage import edge
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
+from .._base import checks
+from .._base.pytree import PyTree, static
+from .._base.types import Data, Sizes
 from .._counts.moments import Moments, measure, read
 from .._counts.residuals import Residuals
-from .._pytree import PyTree, static
-from .._types import Data, Sizes
 from ..families import Family
 from ..linalg import (
     eigh,
@@ -148,7 +148,7 @@ def homogenize(estimate: Estimate) -> Estimate:
 def shrink(estimate: Estimate, rank: int, *, shrinker: Shrinker = "operator") -> Estimate:
     """Return η(S_h): the top `rank` eigenvalues shrunk by `shrink_eigenvalues`, and the rest 0."""
     _expect(estimate, "homogenize")
-    if _checks.whole("rank", rank, 1) > len(estimate.mean):
+    if checks.whole("rank", rank, 1) > len(estimate.mean):
         raise ValueError(f"rank is {rank}, but there are only {len(estimate.mean)} features.")
     values, vectors = eigh(estimate.matrix + jnp.diag(estimate._moments.live))
     moments = estimate._moments

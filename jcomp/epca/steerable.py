@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._compiling import compiled
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.types import Data, Sizes
 from .._counts.moments import Moments, check_rank, measure, read
 from .._counts.residuals import Residuals
-from .._samples import on_own_mesh
-from .._types import Data, Sizes
+from .._data import on_own_mesh
 from ..families import Family
 from ..linalg import eigh, einsum
 from .diagnostics import Info
@@ -71,8 +71,8 @@ def fit_steerable(
         block, so that they compare with one another.
     """
     rank, max_rank = check_options(rank, max_rank, shrinker)
-    max_frequency = _checks.whole("max_frequency", max_frequency)
-    _checks.in_range("spacing", spacing, 0.5)
+    max_frequency = checks.whole("max_frequency", max_frequency)
+    checks.in_range("spacing", spacing, 0.5)
 
     samples, design = read(counts, family, size_factors, mask, batch_size=batch_size, mesh=mesh)
     polar = Polar(samples.shape, center)
@@ -85,7 +85,7 @@ def fit_steerable(
         raise ValueError(f"rank is {rank}, but the basis has only {most} functions.")
     blocks = samples.sum(_block_covariances, moments, basis)
     model, info = _select(moments, basis, blocks, rank, max_rank, shrinker)
-    _checks.announce(info)
+    checks.announce(info)
     return model.replace(family=family), info
 
 

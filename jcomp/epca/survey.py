@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._compiling import compiled, seldom
+from .._base.compiling import compiled, seldom
+from .._base.pytree import PyTree
 from .._counts.moments import Moments
 from .._counts.residuals import Squares
-from .._pytree import PyTree
-from .._samples import Samples
+from .._data import Samples
 from ..linalg import Eigenpairs, safe_divide, safe_sqrt
 from .leftovers import Findings, Leftovers, Rows, take_leftovers
 from .outliers import Screen, limit_for

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._compiling import compiled
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.types import Data, Sizes
 from .._counts.moments import Moments, check_rank, measure, read
-from .._samples import on_own_mesh
-from .._types import Data, Sizes
+from .._data import on_own_mesh
 from ..families import NegativeBinomial, Poisson
 from ..linalg import Eigenpairs, safe_divide
 from .shrinkage import edge
@@ -51,7 +51,7 @@ def estimate_theta(
         >>> round(float(epca.estimate_theta(counts)))
         4
     """
-    rank = _checks.whole("rank", rank, 1)
+    rank = checks.whole("rank", rank, 1)
     samples, moments = measure(*read(counts, Poisson(), size_factors, mask, **options))
     check_rank(rank, samples, moments)
     theta = _regress(moments, moments.variance)

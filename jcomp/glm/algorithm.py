@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._base.pytree import PyTree, static
 from .._counts.moments import Moments
+from .._data import Samples
 from .._em.starts import Take
-from .._pytree import PyTree, static
-from .._samples import Samples
 from .climbing import advance
 from .model import Model
 from .seeding import from_frames

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._base.pytree import static
 from .._counts import Counts
-from .._pytree import static
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
+from .._data import Samples
 from .._poses import centering_move, moved
-from .._samples import Samples
 from .climbing import expect
 from .model import Model
 from .state import Params, Rows, State, where

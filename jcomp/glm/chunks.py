@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._control import join_and_sum
+from .._base.control import join_and_sum
+from .._base.pytree import PyTree
+from .._base.sizes import chunk_entries
 from .._counts import Counts
-from .._pytree import PyTree
-from .._sizes import chunk_entries
 
 # A chunk's largest array should stay in the cache, but matrix products want many rows.
 _CACHED, _ROWS, _MOST = 2**18, 128, 2**23

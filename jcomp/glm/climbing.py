@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled, elementwise
-from .._control import branch
+from .._base.compiling import compiled, elementwise
+from .._base.control import branch
 from .._counts import Counts
-from .._samples import Samples
+from .._data import Samples
 from ..linalg import safe_divide
 from . import imaging, relevance
 from .aligned import Aligned

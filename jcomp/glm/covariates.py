@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .. import _checks
-from .._advice import Advice, literal
-from .._compiling import compiled
+from .._base import checks
+from .._base.advice import Advice, literal
+from .._base.compiling import compiled
+from .._base.pytree import is_traced, replicated
 from .._counts import Counts
-from .._pytree import is_traced, replicated
-from .._samples import Samples
+from .._data import Samples
 from ..linalg import matmul
 from .model import Model
 
@@ -27,18 +27,18 @@ def encoded(
     if covariates is None:
         return None, None
     if is_traced(covariates):
-        _checks.shaped(covariates, (None, None), "Traced covariates must be (n, c) numbers")
+        checks.shaped(covariates, (None, None), "Traced covariates must be (n, c) numbers")
         return replicated(covariates), None
     if (values := np.asarray(covariates)).ndim == 1:
         return _indicators(values, levels)
-    _checks.shaped(values, (None, None), _FORMS)
+    checks.shaped(values, (None, None), _FORMS)
     try:
         numbers = values.astype(float)
     except (TypeError, ValueError):
         raise ValueError(
             f"{_FORMS}, but these columns hold text. pandas.get_dummies turns labels into numbers."
         ) from None
-    _checks.in_range("covariates", numbers)
+    checks.in_range("covariates", numbers)
     return numbers, None
 
 

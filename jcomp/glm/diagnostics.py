@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._advice import Advice, listed
-from .._checks import of_each_fit
+from .._base.advice import Advice, listed
+from .._base.checks import of_each_fit
+from .._base.pytree import PyTree, static
 from .._counts.advice import CAPPED, DISPERSION_RANGE, MISFIT, advice_on_values, underdispersed
 from .._em import Record
 from .._poses import advice_on_piles
-from .._pytree import PyTree, static
 from .inference import Match
 
 _CONFOUNDED = 1 / 16  # as of two equal groups that are half a deviation apart

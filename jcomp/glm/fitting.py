@@ -6,12 +6,13 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks, _em
-from .._advice import Advice
+from .. import _em
+from .._base import checks
+from .._base.advice import Advice
+from .._base.types import Data, Key, Scalar, Sizes
 from .._counts.moments import check_rank
+from .._data import on_own_mesh
 from .._em import OTHER_OPTIONS, Progress
-from .._samples import on_own_mesh
-from .._types import Data, Key, Scalar, Sizes
 from ..families import Family
 from ..transforms import Transforms
 from .algorithm import Algorithm, pruned
@@ -96,12 +97,12 @@ def fit(
         >>> model.rank
         2
     """
-    _checks.in_range("tol", tol, 0)
-    steps, restarts = _checks.whole("steps", steps, 1), _checks.whole("restarts", restarts, 1)
-    count = 1 if clusters is None else _checks.whole("clusters", clusters, 1)
-    rank = None if rank is None else _checks.whole("rank", rank)
-    max_rank = None if max_rank is None else _checks.whole("max_rank", max_rank)
-    key, mixed = _checks.random_key(key), clusters is not None
+    checks.in_range("tol", tol, 0)
+    steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)
+    count = 1 if clusters is None else checks.whole("clusters", clusters, 1)
+    rank = None if rank is None else checks.whole("rank", rank)
+    max_rank = None if max_rank is None else checks.whole("max_rank", max_rank)
+    key, mixed = checks.random_key(key), clusters is not None
     given = size_factors, covariates, mask
     samples, template, moments, faulty = pose_problem(
         counts, family, transforms, mixed, *given, batch_size=batch_size, mesh=mesh
@@ -147,7 +148,7 @@ def fit(
         numbered=many_numbers(covariates, model.levels),
     )
     info = Info(**vars(record)).replace(valid=record.valid & moments.valid, survey=found)
-    _checks.announce(info)
+    checks.announce(info)
     return model, info
 
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks, families
-from .._compiling import compiled
-from .._samples import per_sample
-from .._types import Key
+from .. import families
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.types import Key
+from .._data import per_sample
 from ..linalg import einsum
 from .covariates import encoded_for, standardized
 from .inference import checked_sizes
@@ -41,13 +42,13 @@ def sample(
         transform: Draw a pose and a flux, if the model has them. Otherwise the images are latent.
     """
     check_model(model)
-    n = _checks.whole("n", n, 1)
+    n = checks.whole("n", n, 1)
     sizes = per_sample("size_factors", checked_sizes(size_factors, model.family, False))
     numbers = None if covariates is None else encoded_for(model, covariates)
     for name, given in ("size factors", sizes), ("covariates", numbers):
         if given is not None and len(given) != n:
             raise ValueError(f"There are {n} samples but {len(given)} {name}.")
-    return _sample(model, _checks.random_key(key), sizes, numbers, n, noise, transform)
+    return _sample(model, checks.random_key(key), sizes, numbers, n, noise, transform)
 
 
 @partial(compiled, static=(4, 5, 6))

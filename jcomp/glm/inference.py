@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
-from .._advice import Advice
-from .._compiling import compiled, elementwise
+from .._base.advice import Advice
+from .._base.compiling import compiled, elementwise
+from .._base.pytree import PyTree
+from .._base.types import Data, Sizes
 from .._counts import (
     Counts,
     load_counts,
@@ -16,10 +18,8 @@ from .._counts import (
     sizes_as_fitted,
     sizing_of,
 )
+from .._data import Batch, Samples
 from .._poses import offsets_and_angles
-from .._pytree import PyTree
-from .._samples import Batch, Samples
-from .._types import Data, Sizes
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks

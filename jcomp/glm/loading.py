@@ -4,10 +4,10 @@ from typing import Any
 
 from jaxtyping import Array
 
-from .._advice import Advice
+from .._base.advice import Advice
+from .._base.pytree import is_traced
 from .._counts import Counts, sized_by_total, sized_relative
-from .._pytree import is_traced
-from .._samples import Samples
+from .._data import Samples
 from ..families import Binomial
 from .covariates import standardized
 from .model import Model

@@ -6,8 +6,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .. import _checks
-from .._pytree import PyTree, static
+from .._base import checks
+from .._base.pytree import PyTree, static
 from ..transforms import Transforms
 from .state import Params, State
 
@@ -116,4 +116,4 @@ class Model(PyTree):
 
 def check_model(model: Model) -> None:
     """Refuse anything but a single model."""
-    _checks.one_model(model, Model, "a glm", lambda model: jnp.ndim(model.size_reference) == 0)
+    checks.one_model(model, Model, "a glm", lambda model: jnp.ndim(model.size_reference) == 0)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._pytree import PyTree
+from .._base.pytree import PyTree
 from ..linalg import matmul, safe_divide, solve_spd
 
 _EXTREMES = 128  # members of the other side on which a step's effect is measured

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .. import families
-from .._pytree import PyTree
+from .._base.pytree import PyTree
 
 _STEEPEST = 42  # the largest exponent: float32 can still square the result
 _STIRLING = 8  # from which the series has twelve digits

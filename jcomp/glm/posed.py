@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.pytree import PyTree
 from .._counts import Counts
 from .._poses import Poses, poses_of
-from .._pytree import PyTree
 from ..linalg import einsum, safe_divide
 from . import newton
 from .chunks import Chunk

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .. import families
-from .._advice import Advice
-from .._compiling import compiled
+from .._base.advice import Advice
+from .._base.compiling import compiled
+from .._base.pytree import is_traced
 from .._counts.moments import Moments, measure, read
+from .._data import Samples
 from .._poses import choose, laid_out
-from .._pytree import is_traced
-from .._samples import Samples
 from ..transforms import Transforms, shifts
 from ..transforms.sets import check_set
 from .covariates import center_and_scale, encoded

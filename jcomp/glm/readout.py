@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide
 from .aligned import Aligned
 from .composition import share_to_restore

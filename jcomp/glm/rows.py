@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.pytree import PyTree
 from .._counts import Counts
-from .._pytree import PyTree
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk

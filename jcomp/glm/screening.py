@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
 from .._counts import Counts, in_totals
 from .._counts.moments import Moments
-from .._samples import Samples
+from .._data import Samples
 from ..linalg import safe_divide
 
 _FEWEST = 16  # samples that must agree before a feature is taken for stuck

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._compiling import compiled
-from .._control import branch, repeat
+from .._base.compiling import compiled
+from .._base.control import branch, repeat
 from .._counts import Counts
+from .._data import Samples
 from .._em.starts import Take
-from .._samples import Samples
 from ..linalg import safe_divide
 from ..transforms import Transforms
 from .centering import centered, nudged

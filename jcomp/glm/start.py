@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._compiling import compiled, elementwise
-from .._control import repeat
+from .._base.compiling import compiled, elementwise
+from .._base.control import repeat
 from .._counts import Counts
 from .._counts.moments import Moments
 from .._counts.residuals import Residuals
+from .._data import Samples
 from .._em.starts import Take
-from .._samples import Samples
 from ..epca.spectrum import Solver
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
 from .aligned import Aligned

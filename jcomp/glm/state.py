@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._pytree import PyTree
+from .._base.pytree import PyTree
 
 CERTAIN = -12.0  # the log variance from which posteriors start, so that no rate starts too high
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .. import families
-from .._compiling import compiled
+from .._base.compiling import compiled
 from .._counts import Counts
+from .._data import Samples
 from .._poses import crowding
-from .._samples import Samples
 from ..linalg import safe_divide
 from .algorithm import WORTHWHILE
 from .chunks import Chunk

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from .._advice import literal
+from .._base.advice import literal
 from ._datasets import Dataset, Names
 from ._dense import LazyArray, array_source
 from ._features import GENES, of_kind

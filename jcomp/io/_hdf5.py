@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 
-from .._advice import literal
+from .._base.advice import literal
 from . import _cxi, _nexus, _tenx
 from ._dense import ARRAY_OPTIONS, choose_array
 from ._hdf5_arrays import open_hdf5

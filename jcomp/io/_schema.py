@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import epca, families, glm, tca, transforms
-from .._pytree import PyTree
+from .._base.pytree import PyTree
 from ..glm import state
 from ..tca.screening import Screen
 from ..transforms.maps import Affine, Field

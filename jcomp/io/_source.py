@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from types import ModuleType
 from typing import Any, Self
 
-from .._advice import Advice, literal
+from .._base.advice import Advice, literal
 from ._datasets import Annotations, Values
 
 

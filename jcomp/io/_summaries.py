@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from .._advice import literal
+from .._base.advice import literal
 from ._source import FileAdvice, Refusal, listed
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)

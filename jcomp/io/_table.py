@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._advice import literal
+from .._base.advice import literal
 from ._dense import coordinates
 from ._source import FileAdvice, Options, Refusal, Source
 from ._summaries import check_marked, check_total, data_among

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._advice import literal
+from .._base.advice import literal
 from ._source import FileAdvice, Options, Refusal, listed
 from ._text import NUMBER, Line, Row, floats, is_text, split_rows
 

@@ -8,7 +8,7 @@ from itertools import chain, compress, dropwhile, islice, repeat
 import numpy as np
 import pandas as pd
 
-from .._advice import literal
+from .._base.advice import literal
 from ._source import FileAdvice, Refusal
 from ._table_layout import Layout, is_comment
 from ._text import MISSING, NUMBER, Line, Row, floats, is_text, split_rows

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._compiling import compiled
-from .._control import loop
-from .._pytree import PyTree, is_traced
+from .._base.compiling import compiled
+from .._base.control import loop
+from .._base.pytree import PyTree, is_traced
 from .decompositions import eigen_tangents
 from .elementary import matmul, safe_divide
 from .lanczos import Eigenpairs, Goal, Operator, lanczos, placeholders

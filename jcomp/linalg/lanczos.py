@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._compiling import compiled, elementwise, seldom
-from .._control import loop
-from .._pytree import PyTree, is_traced, static
+from .._base.compiling import compiled, elementwise, seldom
+from .._base.control import loop
+from .._base.pytree import PyTree, is_traced, static
 from .decompositions import eigh
 from .elementary import matmul, safe_divide
 from .spd import inverse_cholesky

@@ -10,8 +10,8 @@ import scipy.sparse
 from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Bool, Float, Int
 
-from .._pytree import PyTree, static
-from .._sizes import chunk_entries, in_chunks
+from .._base.pytree import PyTree, static
+from .._base.sizes import chunk_entries, in_chunks
 from .elementary import matmul
 
 _CACHED, _GATHERED = 2**16, 2**22  # entries that are gathered at a time: for speed, and at most

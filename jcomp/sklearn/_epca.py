@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .. import epca, families
-from .._types import Block
+from .._base.types import Block
 from ._base import CountTransformer, key_of, mask_of, rows_of, shape_of
 
 

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .. import families, glm
-from .._types import Block
+from .._base.types import Block
 from ..transforms import Transforms
 from ._base import CountTransformer, key_of, mask_of, rows_of, shape_of
 

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import tca, transforms
-from .._types import Block
+from .._base.types import Block
 from ..transforms import Transforms
 from ._base import Transformer, key_of, mask_of, rows_of, shape_of
 

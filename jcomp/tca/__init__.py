@@ -5,15 +5,15 @@ Transformations and Image Components" (1999). `Model` states its equations.
 """
 
 from .._em import Progress
-from .classes import class_probabilities, fit_classifier, predict
+from .classifier import class_probabilities, fit_classifier, predict
 from .diagnostics import Candidates, Info, Survey
 from .estep import Statistics, e_step
 from .fitting import fit
 from .generate import localize, sample
 from .inference import Match, Posterior, align, denoise, log_prob, match, posterior, scores
+from .initialization import init
 from .model import Classifier, Mixture, Model
 from .mstep import m_step
-from .start import init
 
 __all__ = [
     "Candidates",

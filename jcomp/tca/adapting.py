@@ -5,11 +5,11 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._compiling import compiled
-from .._samples import Samples
+from .._base.compiling import compiled
+from .._data import Samples
 from .components import strongest, with_components
 from .model import Mixture, with_rank
-from .prior import Settings
+from .priors import Settings
 from .problem import Problem
 
 

@@ -5,16 +5,16 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
+from .._base.pytree import PyTree
+from .._data import Samples
 from .._em.starts import Take
-from .._pytree import PyTree
-from .._samples import Samples
 from .adapting import adapted
 from .estep import UNTEMPERED, Statistics, batch_statistics
+from .initialization import first_model
 from .model import Mixture, standardize
 from .mstep import maximize
-from .prior import Settings
+from .priors import Settings
 from .problem import Problem
-from .start import first_model
 
 Params = dict[str, Array]
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
 from .._poses import centering_move, moved
 from ..transforms.maps import Affine
 from .model import Mixture, Standard, restore, standardize

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._base.sizes import chunk_entries, in_chunks
+from .._data import Batch
 from .._poses import Poses
-from .._samples import Batch
-from .._sizes import chunk_entries, in_chunks
 from .data import weights_of
 from .model import Classifier, Mixture
 

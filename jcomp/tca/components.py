@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._compiling import compiled, seldom
-from .._samples import Batch, Samples
+from .._base.compiling import compiled, seldom
+from .._data import Batch, Samples
 from ..linalg import eigh, einsum, matmul, positive_peak, right_singular, safe_divide, safe_sqrt
 from ..transforms.sets import middle_of
 from .data import weights_of

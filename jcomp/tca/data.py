@@ -9,10 +9,10 @@ import scipy.sparse
 from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Float
 
-from .._advice import Advice
-from .._compiling import compiled, seldom
-from .._pytree import is_traced
-from .._samples import Batch, Samples, load, padded_rows, per_sample
+from .._base.advice import Advice
+from .._base.compiling import compiled, seldom
+from .._base.pytree import is_traced
+from .._data import Batch, Samples, load, padded_rows, per_sample
 from ..transforms import Transforms
 from .model import Mixture, Model, check_model
 from .screening import Screen

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._advice import Advice, listed
-from .._checks import of_each_fit
+from .._base.advice import Advice, listed
+from .._base.checks import of_each_fit
+from .._base.pytree import PyTree, static
 from .._em import Record
 from .._poses import advice_on_piles
-from .._pytree import PyTree, static
 from .inference import Match
 
 _PINNED, _LINGERING = 0.9, 3  # signs of a background that are worth a word, if none was tried

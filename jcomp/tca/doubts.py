@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._data import Batch, Samples
 from .._em.starts import unwatched
-from .._samples import Batch, Samples
 from .algorithm import Algorithm
 from .components import is_faint, strongest
 from .diagnostics import Survey
+from .initialization import first_model
 from .model import Mixture, Model, as_mixture, with_rank
-from .start import first_model
 from .stepping import log_likelihood, plain_step
 from .survey import Look, look_at
 

@@ -11,17 +11,17 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .._control import join_and_sum
+from .._base.control import join_and_sum
+from .._base.pytree import PyTree
+from .._base.types import Data
+from .._data import Batch
 from .._poses import Poses
-from .._pytree import PyTree
-from .._samples import Batch
-from .._types import Data
 from ..linalg import einsum, matmul
 from .chunks import chunks
 from .data import JUNK_SHARE, for_model, load_for
 from .likelihood import IMPOSSIBLE, Filters, infer, over_clusters, prepare, with_mean
 from .model import Mixture, Model, as_mixture
-from .refining import Refiner
+from .refine import Refiner
 
 UNTEMPERED = np.float32(np.inf)
 _LEAST_REAL = 1e-3  # of an image's weight, so that a start that fits none of them can still learn

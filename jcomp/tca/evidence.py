@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .._base.pytree import PyTree
+from .._data import Batch
 from .._poses import Poses, offsets_and_angles
-from .._pytree import PyTree
-from .._samples import Batch
 from ..linalg import einsum
 from .chunks import chunks
 from .data import JUNK_SHARE, for_model
 from .likelihood import IMPOSSIBLE, Filters, infer, prepare
 from .model import Mixture, Model, as_mixture
-from .refining import Fits, Refiner
+from .refine import Fits, Refiner
 
 _LEAST_VARIANCE = 1e-6  # of a blank image, in standard units
 

@@ -8,24 +8,25 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks, _em
-from .._compiling import compiled
+from .. import _em
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.pytree import is_traced
+from .._base.types import Data, Key, Scalar
+from .._data import Samples, on_own_mesh
 from .._em import Progress
-from .._pytree import is_traced
-from .._samples import Samples, on_own_mesh
-from .._types import Data, Key, Scalar
 from ..transforms import Transforms
 from ..transforms.sets import check_set
 from .algorithm import Algorithm, Params
 from .centering import recenter
-from .choosing import FIRST_TRY, choose
 from .diagnostics import Info
 from .doubts import background_gain, strays, without
 from .estep import UNTEMPERED, batch_statistics
 from .model import Mixture, Model, as_mixture, check_model
-from .prior import Settings
+from .priors import Settings
 from .problem import pose_problem
 from .resuming import for_driver
+from .select import FIRST_TRY, choose
 from .survey import Look, look_at, survey
 
 _LARGE = 2**14  # pixels, from which one start is as good as two
@@ -171,7 +172,7 @@ def fit(
         True
     """
     settings = Settings.of(method, learn_prior, min_var, regularization, prior_count)
-    _checks.in_range("tol", tol, 0)
+    checks.in_range("tol", tol, 0)
     check_set(transforms)
     open_rank, open_clusters = rank is None, isinstance(clusters, str) and clusters == "auto"
     if method == "paper" and (clusters is not None or open_rank):
@@ -186,14 +187,14 @@ def fit(
         once = once or open_clusters or (pixels >= _LARGE and clusters is None)
         once = once or (transforms.frames is not None and len(transforms) * pixels >= _LARGE_BANK)
         restarts = 1 if once else 2 if clusters is None else 4
-    steps, restarts = _checks.whole("steps", steps, 1), _checks.whole("restarts", restarts, 1)
+    steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)
     if start is not None and restarts > 1:
         raise ValueError("Every restart from one start would end alike: pass restarts=1.")
     samples, problem = pose_problem(
         images,
         transforms,
         min(FIRST_TRY, math.prod(transforms.latent_shape)) if rank is None else rank,
-        clusters=_checks.whole("clusters", count, 1),
+        clusters=checks.whole("clusters", count, 1),
         method=method,
         mask=mask,
         sensor_noise=sensor_noise,
@@ -205,7 +206,7 @@ def fit(
         batch_size=batch_size,
         mesh=mesh,
     )
-    key, candidates = _checks.random_key(key), None
+    key, candidates = checks.random_key(key), None
     algorithm = Algorithm(problem=problem, settings=settings, key=key, start=begun)
     schedule = _em.Schedule(
         steps=steps, restarts=restarts, count=problem.moments.count, tol=tol * pixels
@@ -251,7 +252,7 @@ def fit(
         found = found.replace(background_gain=gain)
     info = informed(record).replace(survey=found, candidates=candidates)
     if not isinstance(images, Samples):  # a classifier speaks for all its classes
-        _checks.announce(info)
+        checks.announce(info)
     return model, info
 
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .. import _checks
-from .._compiling import compiled
-from .._types import Key
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.types import Key
 from ..linalg import eigh, einsum, matmul, orthonormalize, positive_peak
 from .model import Mixture, Model, as_mixture, check_model
 
@@ -26,7 +26,7 @@ def sample(
         transform: Apply a transformation from the prior. Otherwise the images are latent ones.
     """
     check_model(model)
-    return _sample(model, _checks.random_key(key), _checks.whole("n", n, 1), noise, transform)
+    return _sample(model, checks.random_key(key), checks.whole("n", n, 1), noise, transform)
 
 
 @partial(compiled, static=(2, 3, 4))

@@ -14,16 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
-from .._control import branch, repeat
+from .._base.compiling import compiled
+from .._base.control import branch, repeat
+from .._data import Samples
 from .._em.starts import Take
-from .._samples import Samples
 from .centering import recenter
 from .components import energies
 from .estep import batch_statistics
 from .model import DROPPED, Mixture, alive, join, subset, with_rank
 from .mstep import maximize
-from .prior import Settings
+from .priors import Settings
 from .stepping import log_likelihood, taken_by
 
 _SOFTENING_STEPS, _GROWTH_STEPS, _SETTLING_STEPS = 6, 24, 4

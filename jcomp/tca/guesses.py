@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled, seldom
+from .._base.compiling import compiled, seldom
 from ..transforms.maps import Affine
 from .data import standard_images
 from .model import Mixture
-from .prior import Settings
+from .priors import Settings
 from .problem import Problem
 
 # The reach of the random mean and loadings, in pixel deviations. The paper's EM forgets its start

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .._pytree import PyTree
-from .._types import Data
+from .._base.pytree import PyTree
+from .._base.types import Data
 from ..linalg import einsum
 from ..transforms.sets import check_crop, middle_of
 from .data import load_for

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.pytree import PyTree
 from .._poses import Poses, poses_of
-from .._pytree import PyTree
 from ..linalg import einsum, inverse_cholesky
 from .model import Mixture, Standard, standardize
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .. import _checks
-from .._compiling import compiled
-from .._pytree import PyTree, static
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, static
 from ..transforms import Transforms
 from .screening import Screen
 
@@ -170,7 +170,7 @@ def check_model(model: Model | Mixture) -> None:
     def unbatched(model: Model | Mixture) -> bool:
         return jnp.ndim(model.log_prior) == 1 + isinstance(model, Mixture)
 
-    _checks.one_model(model, Model | Mixture, "a TCA", unbatched)
+    checks.one_model(model, Model | Mixture, "a TCA", unbatched)
 
 
 class Standard(PyTree):

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled
+from .._base.compiling import compiled
+from .._base.types import Scalar
 from .._poses import Resampled
-from .._types import Scalar
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt, solve_spd
-from . import prior
+from . import priors
 from .background import with_background
 from .estep import Statistics
 from .likelihood import View, over_clusters
@@ -25,7 +25,7 @@ from .model import (
     restore,
     standardize,
 )
-from .prior import Settings
+from .priors import Settings
 
 _DAMPING = 1e-6  # keeps a pixel that nothing observes where it is
 _VARIANCE_ROUNDS = 24
@@ -210,8 +210,8 @@ def _rescale(
     settings: Settings,
 ) -> Float[Array, " m"]:
     """Multiply a variance by the root of the squared residual found over that expected."""
-    pseudo = (settings.regularization * prior.VARIANCE / variance).astype(variance.dtype)
-    found += pseudo * prior.TYPICAL / variance + _DAMPING
+    pseudo = (settings.regularization * priors.VARIANCE / variance).astype(variance.dtype)
+    found += pseudo * priors.TYPICAL / variance + _DAMPING
     return variance * safe_sqrt(found / (expected + pseudo + _DAMPING))
 
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .. import _checks
-from .._advice import Advice
-from .._compiling import compiled
+from .._base import checks
+from .._base.advice import Advice
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, static
+from .._data import Batch, Samples
 from .._poses import choose, laid_out
-from .._pytree import PyTree, is_traced, static
-from .._samples import Batch, Samples
 from ..linalg import matmul
 from ..transforms import Transforms
 from ..transforms.maps import Affine
@@ -89,12 +89,12 @@ def pose_problem(
     Images that come as `Samples` are taken as they are.
     """
     check_set(transforms)
-    rank, mask = _checks.whole("rank", rank), _checks.feature_mask(mask, transforms.shape)
+    rank, mask = checks.whole("rank", rank), checks.feature_mask(mask, transforms.shape)
     if rank > (size := math.prod(transforms.latent_shape)):
         raise ValueError(f"rank is {rank}, but the latent image has only {size} pixels.")
-    _checks.one_of("sensor_noise", sensor_noise, ("pixel", "scalar", None))
-    _checks.one_of("background", background, (False, True))
-    _checks.one_of("refine", refine, (False, True))
+    checks.one_of("sensor_noise", sensor_noise, ("pixel", "scalar", None))
+    checks.one_of("background", background, (False, True))
+    checks.one_of("refine", refine, (False, True))
     knots = _knots(knots, transforms.shape)
     if refine := bool(refine) or knots is not None:
         _check_refinable(transforms, sensor_noise)
@@ -133,9 +133,9 @@ def _knots(knots: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     if knots is None:
         return None
     if isinstance(knots, Integral):
-        knots = [min(_checks.whole("knots", knots, 2), size) for size in shape]
-    _checks.shaped(knots, (len(shape),), f"knots must be one count, or have shape ({len(shape)},)")
-    counts = tuple(_checks.whole("knots", count, 1) for count in knots)
+        knots = [min(checks.whole("knots", knots, 2), size) for size in shape]
+    checks.shaped(knots, (len(shape),), f"knots must be one count, or have shape ({len(shape)},)")
+    counts = tuple(checks.whole("knots", count, 1) for count in knots)
     if np.greater(counts, shape).any():
         raise ValueError(f"knots is {counts}, but an image has only {shape} pixels.")
     return counts

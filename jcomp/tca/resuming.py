@@ -1,8 +1,8 @@
 """From a user's `Progress` to the driver's."""
 
-from .._advice import Advice
+from .._base.advice import Advice
+from .._base.pytree import is_traced
 from .._em import OTHER_OPTIONS, Progress, check_progress, translated
-from .._pytree import is_traced
 from .model import as_mixture, check_model
 from .problem import Problem
 

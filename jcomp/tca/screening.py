@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._compiling import compiled, seldom
-from .._pytree import PyTree
-from .._sizes import chunk_entries
+from .._base.compiling import compiled, seldom
+from .._base.pytree import PyTree
+from .._base.sizes import chunk_entries
 
 PILOT = 32  # how many images tell what is usual
 _ISOLATED = 3  # times the range of the neighbours

@@ -19,11 +19,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._compiling import compiled
-from .._control import repeat
+from .._base.compiling import compiled
+from .._base.control import repeat
+from .._base.sizes import chunk_entries, in_chunks
+from .._data import Batch, Samples
 from .._em.starts import Take
-from .._samples import Batch, Samples
-from .._sizes import chunk_entries, in_chunks
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .centering import recenter
 from .data import JUNK_SHARE, for_model, weights_of
@@ -31,7 +31,7 @@ from .guesses import from_images
 from .guide import guided
 from .likelihood import IMPOSSIBLE, View
 from .model import DROPPED, Mixture, alive, standardize, subset
-from .prior import Settings
+from .priors import Settings
 from .problem import Problem
 from .stepping import taken_by
 

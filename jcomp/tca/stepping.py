@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from .._data import Samples
 from .._em.starts import Take
-from .._samples import Samples
 from .centering import recenter
 from .estep import UNTEMPERED, batch_statistics
 from .model import Mixture
 from .mstep import maximize
-from .prior import Settings
+from .priors import Settings
 
 Step: TypeAlias = Callable[[Mixture, Any], Mixture]
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._compiling import compiled, seldom
+from .._base.compiling import compiled, seldom
+from .._base.pytree import PyTree, is_traced
+from .._data import Batch, Samples, first_rows, padded_rows
 from .._poses import crowding
-from .._pytree import PyTree, is_traced
-from .._samples import Batch, Samples, first_rows, padded_rows
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of
 from .components import is_faint

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._advice import Advice
-from .._pytree import is_traced
+from .._base import checks
+from .._base.advice import Advice
+from .._base.pytree import is_traced
 from .compose import as_shape, check_sampling, from_maps, on_device
 from .maps import Affine, Field, as_array, contract, inverse, namespace
 from .sets import Transforms
@@ -54,8 +54,8 @@ def shifts(
         # In the order of the FFT: 0, 1, 2, ..., -2, -1 along each axis.
         offsets = _combinations([(np.arange(n) + n // 2) % n - n // 2 for n in shape])
         return _whole_shifts(shape, offsets, "wrap", "nearest", None)
-    _checks.in_range("radius", radius, 0)
-    _checks.in_range("step", step, 0, strict=True)
+    checks.in_range("radius", radius, 0)
+    checks.in_range("step", step, 0, strict=True)
     if np.shape(radius) not in ((), (len(shape),)):
         raise ValueError(f"radius must be one number, or one for each axis of {shape}.")
     radii = np.broadcast_to(np.asarray(radius), len(shape))
@@ -162,7 +162,7 @@ def scalings(
 ) -> Transforms:
     """Make magnifications about the center; a scale above 1 enlarges. Parameter: `scales`."""
     shape, scales = as_shape(shape), _members("scales", scales)
-    _checks.in_range("scales", scales, 0, strict=True)
+    checks.in_range("scales", scales, 0, strict=True)
     maps = _linear(np.eye(len(shape))[None] / scales[:, None, None])
     return from_maps(maps, shape, {"scales": scales}, boundary, interpolation)
 
@@ -248,7 +248,7 @@ def _members(name: str, values: Any, each: tuple[int, ...] = ()) -> Any:
             f"{name} must have shape ({expected}), one entry for each of L ≥ 1 transformations, "
             f"not {array.shape}."
         )
-    _checks.in_range(name, array)
+    checks.in_range(name, array)
     return array
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import _checks
-from .._pytree import is_traced
+from .._base import checks
+from .._base.pytree import is_traced
 from .maps import Affine, Field, as_array, center, contract, grid, namespace
 from .sets import Transforms
 from .tables import SNAP, canvas_of, check_size, sample_table
@@ -22,7 +22,7 @@ def as_shape(shape: int | Sequence[int], name: str = "shape") -> tuple[int, ...]
     sizes: Any = shape if np.ndim(shape) else [shape]
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"{name} must have one to three axes, not {shape!r}.")
-    return tuple(_checks.whole(f"Each size in {name}", size, 1) for size in sizes)
+    return tuple(checks.whole(f"Each size in {name}", size, 1) for size in sizes)
 
 
 def on_device(tree: Any) -> Any:
@@ -33,8 +33,8 @@ def on_device(tree: Any) -> Any:
 
 def check_sampling(boundary: str, interpolation: str) -> None:
     """Refuse an unknown way to read the latent image."""
-    _checks.one_of("boundary", boundary, BOUNDARIES)
-    _checks.one_of("interpolation", interpolation, INTERPOLATIONS)
+    checks.one_of("boundary", boundary, BOUNDARIES)
+    checks.one_of("interpolation", interpolation, INTERPOLATIONS)
 
 
 def from_maps(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
-from .._pytree import PyTree, is_traced
+from .._base.pytree import PyTree, is_traced
 from ..linalg import einsum
 
 

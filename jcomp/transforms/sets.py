@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .._advice import Advice
-from .._compiling import compiled
-from .._pytree import PyTree, static
+from .._base.advice import Advice
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, static
 from .maps import Affine, Field
 from .tables import Table, check_size, shift_table, window_table
 

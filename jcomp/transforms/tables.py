@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._advice import Advice
-from .._compiling import compiled
-from .._pytree import PyTree, is_traced, static
+from .._base.advice import Advice
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, static
 from .maps import center, namespace
 
 _MAX_ENTRIES = 2**27  # 1 GiB of indices and shares

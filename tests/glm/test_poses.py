@@ -113,7 +113,7 @@ def test_a_start_with_clusters_resumes():
     (counts, _, _), seen = still(SHIFTS, 100), []
     options = {"transforms": SHIFTS, "clusters": 2, "steps": 2, "tol": 0, "restarts": 2}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jcomp._checks.announce", lambda info: None)
+        patch.setattr("jcomp._base.checks.announce", lambda info: None)
         whole = glm.fit(counts, POISSON, 1, checkpoint=seen.append, **options)
         for progress in seen[10], seen[60], seen[-1]:
             resumed = glm.fit(counts, POISSON, 1, resume=progress, **options)

@@ -12,7 +12,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCSR
 
 from jcomp import epca, families, glm, tca, transforms
-from jcomp._sizes import chunk_entries
+from jcomp._base.sizes import chunk_entries
 from jcomp.linalg import Sparse, matrices
 from tests.common import assert_close, tolerance
 

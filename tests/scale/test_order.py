@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from jcomp import _samples, epca, families, tca, transforms
+from jcomp import _data, epca, families, tca, transforms
 
 COUNTS = np.random.default_rng(0).poisson(1.0, (40, 6)).astype(float)
 COUNTS[[3, 30]], COUNTS[5, 2] = 0, np.nan
@@ -17,7 +17,7 @@ SWAPPED = COUNTS[[*range(11), 25, *range(12, 25), 11, *range(26, 40)]]
 def read_twice(first, later, extras):
     """Return how many samples each pass gives. Loading itself looks at one batch."""
     passes = itertools.chain([first] * 2, itertools.repeat(later))
-    samples = _samples.load(lambda: iter(next(passes)), lambda block, _: block, extras)
+    samples = _data.load(lambda: iter(next(passes)), lambda block, _: block, extras)
     return [sum(rows for _, rows in samples.source()) for _ in range(2)]
 
 
@@ -61,7 +61,7 @@ def _numbered(batch):
 
 def test_followed_samples_keep_their_numbers_and_rows_equal_ones_too():
     loader, orders = shuffling(COUNTS, 4)
-    samples = _samples.load(loader, lambda block, _: block)
+    samples = _data.load(loader, lambda block, _: block)
     assert samples.follow_shuffles()
     for _ in range(3):
         numbers, values = samples.collect(_numbered)

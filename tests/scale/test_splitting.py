@@ -15,7 +15,7 @@ import pytest
 from scipy import sparse
 
 import jcomp
-from jcomp import _samples, epca, tca
+from jcomp import _data, epca, tca
 from tests.common import assert_close
 from tests.scale.cases import COUNTS, FITS, IMAGES, POISSON, SHIFTS, SIZES, in_batches, whole
 
@@ -53,15 +53,15 @@ def test_a_function_that_returns_batches(name):
 @pytest.mark.parametrize("name", ["sparse_automatic", "log_linear"])
 def test_sparse_counts_that_are_cut_into_parts(name, monkeypatch):
     expected = in_memory(name)
-    monkeypatch.setattr("jcomp._samples.loading._PART_ENTRIES", np.count_nonzero(COUNTS) // 3)
-    assert len(_samples.load(sparse.csr_array(COUNTS), lambda block, _: block).lengths) > 2
+    monkeypatch.setattr("jcomp._data.loading._PART_ENTRIES", np.count_nonzero(COUNTS) // 3)
+    assert len(_data.load(sparse.csr_array(COUNTS), lambda block, _: block).lengths) > 2
     assert_close(FITS[name](whole, np.s_[:]), expected, 1e-3)
 
 
 @pytest.mark.slow
 def test_gradients_pass_through_the_parts(monkeypatch):
     counts = sparse.csr_array(np.nan_to_num(COUNTS))
-    monkeypatch.setattr("jcomp._samples.loading._PART_ENTRIES", counts.nnz // 2 + 1)
+    monkeypatch.setattr("jcomp._data.loading._PART_ENTRIES", counts.nnz // 2 + 1)
 
     def variance(power):
         return epca.fit(counts, POISSON, 1, size_factors=SIZES**power, tol=1e-5)[0].variances[0]

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from ._pytree import is_traced, under_jit
+from .pytree import is_traced, under_jit
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

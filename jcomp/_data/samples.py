@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from .._compiling import compiled
-from .._pytree import PyTree, is_traced, static
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, static
 from .devices import across_processes, run
 from .order import Order
 

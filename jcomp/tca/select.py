@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .. import _em
-from .._compiling import compiled
-from .._control import repeat
-from .._pytree import is_traced
-from .._samples import Batch, Samples
+from .._base.compiling import compiled
+from .._base.control import repeat
+from .._base.pytree import is_traced
+from .._data import Batch, Samples
 from ..linalg import matmul
 from .algorithm import Algorithm
 from .components import strongest

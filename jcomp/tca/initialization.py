@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._compiling import compiled
-from .._control import repeat
+from .._base import checks
+from .._base.compiling import compiled
+from .._base.control import repeat
+from .._base.types import Data, Key, Scalar
+from .._data import Samples
 from .._em.starts import Take, unwatched
-from .._samples import Samples
-from .._types import Data, Key, Scalar
 from ..transforms import Transforms
 from ..transforms.maps import Affine
 from .adapting import floored
@@ -24,7 +24,7 @@ from .growth import or_grown
 from .guesses import at_random, from_images
 from .guide import guided
 from .model import Mixture, Model
-from .prior import Settings
+from .priors import Settings
 from .problem import Problem, pose_problem
 from .seeding import seeded
 from .stepping import aligning_step, plain_step, taken_by
@@ -73,7 +73,7 @@ def init(
         knots=knots,
         weights=weights,
     )
-    return first_model(samples, problem, settings, _checks.random_key(key), 0, unwatched)[0]
+    return first_model(samples, problem, settings, checks.random_key(key), 0, unwatched)[0]
 
 
 def first_model(

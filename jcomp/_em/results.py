@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._advice import Advice
-from .._pytree import PyTree, static
+from .._base.advice import Advice
+from .._base.pytree import PyTree, static
 
 OTHER_OPTIONS = Advice("{resume} comes from a fit with other options.", "use the same ones")
 

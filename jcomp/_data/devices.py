@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from .._compiling import compiled
-from .._pytree import is_traced, under_jit
+from .._base.compiling import compiled
+from .._base.pytree import is_traced, under_jit
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

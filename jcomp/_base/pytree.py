@@ -7,7 +7,7 @@ from typing import Any, Self, cast, dataclass_transform
 import jax
 import numpy as np
 
-from ._snapshot import Snapshot
+from .snapshot import Snapshot
 
 
 def static(**options: Any) -> Any:

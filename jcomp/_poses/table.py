@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from ..linalg import matmul
 from ..transforms import Transforms
-from .protocol import Poses
+from .operator import Poses
 
 
 class Tabled(Poses):

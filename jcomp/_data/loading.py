@@ -13,10 +13,10 @@ import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
 
-from .. import _checks
-from .._pytree import is_traced, replicated, under_jit
-from .._sizes import chunk_entries, rounded_up
-from .._types import Chunked
+from .._base import checks
+from .._base.pytree import is_traced, replicated, under_jit
+from .._base.sizes import chunk_entries, rounded_up
+from .._base.types import Chunked
 from .batches import Batch, as_block, pack, working_dtype
 from .devices import across_processes, check_mesh, local_mesh
 from .order import Order
@@ -37,9 +37,9 @@ def per_sample(name: str, values: Any) -> Any:
     """Return a non-negative number for each sample as an array; None stays None."""
     if values is None:
         return None
-    _checks.in_range(name, values, 0)
+    checks.in_range(name, values, 0)
     values = replicated(jnp.asarray(values)) if is_traced(values) else np.asarray(values)
-    _checks.shaped(values, (None,), f"{name} must hold one number a sample, so have shape (n,)")
+    checks.shaped(values, (None,), f"{name} must hold one number a sample, so have shape (n,)")
     return values
 
 
@@ -66,7 +66,7 @@ def load(
         )
     check_mesh(mesh)
     if batch_size is not None:
-        batch_size = _checks.whole("batch_size", batch_size, 1)
+        batch_size = checks.whole("batch_size", batch_size, 1)
     extras = extras or {}
 
     if resident := not is_stream(data):

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from ._advice import Advice
-from ._pytree import is_traced, replicated
-from ._types import Key
+from .advice import Advice
+from .pytree import is_traced, replicated
+from .types import Key
 
-_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def whole(name: str, value: Any, minimum: int = 0) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .. import _checks
-from .._pytree import is_traced
-from .._samples import as_block, is_stream
-from .._types import Data, Key
+from .._base import checks
+from .._base.pytree import is_traced
+from .._base.types import Data, Key
+from .._data import as_block, is_stream
 from ..transforms import Transforms
 from ..transforms.sets import check_set
 from .data import load_images
@@ -62,8 +62,8 @@ def fit_classifier(
     if refused := refused | ({"background"} if options.get("background") else set()):
         raise ValueError(f"fit_classifier does not take {min(refused)}.")
     check_set(transforms)
-    rank, mask = _checks.whole("rank", rank), options.get("mask")
-    mask = _checks.feature_mask(mask, transforms.shape)
+    rank, mask = checks.whole("rank", rank), options.get("mask")
+    mask = checks.feature_mask(mask, transforms.shape)
     loading = {name: options.get(name) for name in ("batch_size", "mesh")}
     classes, members, counts = _classes(labels)
     streamed = is_stream(images)
@@ -73,7 +73,7 @@ def fit_classifier(
             raise ValueError(f"There are {block.shape[0]} images but {len(members)} labels.")
         # Checked here, so that an error gives an image's place in the whole set.
         load_images(images, transforms, mask)
-    key = _checks.random_key(0 if key is None else key)
+    key = checks.random_key(0 if key is None else key)
 
     fits = []
     for k, count in enumerate(counts):
@@ -84,7 +84,7 @@ def fit_classifier(
         samples: Any = load_images(subset, transforms, mask, weights, **loading)
         fits.append(fit(samples, transforms, rank, key=jax.random.fold_in(key, k), **options))
     classifier, info = _assemble(fits, counts / counts.sum(), classes=tuple(classes.tolist()))
-    _checks.announce(info)
+    checks.announce(info)
     return classifier, info
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Int, UInt64
 
-from .._pytree import is_traced
+from .._base.pytree import is_traced
 
 
 class Order:

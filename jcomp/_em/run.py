@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._advice import Advice
-from .._compiling import compiled
-from .._pytree import PyTree, is_traced, static, under_jit
-from .._samples import Samples
-from .._types import Scalar
-from .records import Callback, Progress, Record
+from .._base.advice import Advice
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, static, under_jit
+from .._base.types import Scalar
+from .._data import Samples
+from .results import Callback, Progress, Record
 from .starts import Take, Watched, unwatched
 
 Params = TypeVar("Params")

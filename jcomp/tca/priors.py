@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .. import _checks
-from .._pytree import PyTree, static
+from .._base import checks
+from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
 from .model import Standard
 
@@ -41,7 +41,7 @@ class Settings(PyTree):
         cls, method: str, learn_prior: bool, min_var: Any, regularization: Any, prior_count: Any
     ) -> "Settings":
         """Check the options of `fit` or `m_step`, and fill in the method's defaults."""
-        _checks.one_of("method", method, ("fast", "paper"))
+        checks.one_of("method", method, ("fast", "paper"))
         if method == "paper" and regularization is not None:
             raise ValueError("method='paper' is unregularized: drop regularization, or the method.")
         default = 1.0 if method == "fast" else 0.0
@@ -52,7 +52,7 @@ class Settings(PyTree):
         }
         for name, value in numbers.items():
             if value is not None:
-                _checks.in_range(name, value, 0)
+                checks.in_range(name, value, 0)
                 if jnp.ndim(value):
                     raise ValueError(f"{name} must be one number.")
         return cls(method=method, learn_prior=bool(learn_prior), **numbers)

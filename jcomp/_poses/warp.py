@@ -15,7 +15,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float, Int
 
-from .._pytree import PyTree, static
+from .._base.pytree import PyTree, static
 from ..linalg import einsum, matmul
 from ..transforms import Transforms, splines
 from ..transforms.maps import center, inverse

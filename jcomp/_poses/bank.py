@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from .._pytree import static
+from .._base.pytree import static
 from ..linalg import matmul
 from ..transforms import Transforms
 from .sliding import Sliding

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ._pytree import is_traced
+from .pytree import is_traced
 
 State = TypeVar("State")
 

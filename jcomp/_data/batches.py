@@ -10,9 +10,9 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 from jaxtyping import Array, Bool, Int
 
-from .._advice import Advice
-from .._pytree import PyTree, is_traced, replicated
-from .._sizes import rounded_up
+from .._base.advice import Advice
+from .._base.pytree import PyTree, is_traced, replicated
+from .._base.sizes import rounded_up
 from ..linalg import Dense, Matrix, Sparse
 
 _ALIGNMENT = 64  # bytes: a CPU device then adopts the buffer, and does not copy it again

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._base.pytree import PyTree, static
 from .._poses import Motion, Poses
-from .._pytree import PyTree, static
 from ..linalg import einsum, inverse_cholesky, matmul, solve_spd
 from ..transforms import splines
 from ..transforms.maps import Affine

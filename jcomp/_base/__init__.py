@@ -1,0 +1,1 @@
+"""What every other package builds on: pytrees, checks, messages, loops and compiling."""
