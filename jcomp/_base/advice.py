@@ -20,6 +20,7 @@ class Advice(str):
         cause: What is amiss, as a template: `{mask}` stands for the argument of that name, and
             `{family:the negative binomial}` for one choice of it, given in words.
         remedies: The ways out, as templates too.
+        code: A warning's name, such as `"not_converged"`, which stays when its words change.
 
     Examples:
         >>> import jcomp
@@ -32,11 +33,12 @@ class Advice(str):
 
     cause: str
     remedies: tuple[str, ...]
+    code: str | None
 
-    def __new__(cls, cause: str, *remedies: str) -> Self:
+    def __new__(cls, cause: str, *remedies: str, code: str | None = None) -> Self:
         """Word the message for a caller in Python."""
         advice = super().__new__(cls, cls._worded(cause, remedies, cls._spell))
-        advice.cause, advice.remedies = cause, remedies
+        advice.cause, advice.remedies, advice.code = cause, remedies, code
         return advice
 
     def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]

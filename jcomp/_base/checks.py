@@ -138,7 +138,7 @@ def of_each_fit(infos: Any) -> list[Advice]:
     """Return the warnings of a batch of fits, as a classifier or `vmap` makes."""
     infos = jax.device_get(infos)
     return [
-        Advice(f"In fit {k}, counting from 0: {advice.cause}", *advice.remedies)
+        Advice(f"In fit {k}, counting from 0: {advice.cause}", *advice.remedies, code=advice.code)
         for k in range(len(infos.valid))
         for advice in jax.tree.map(itemgetter(k), infos).warnings
     ]

@@ -22,11 +22,12 @@ from .centering import recenter
 from .diagnostics import Info
 from .doubts import background_gain, strays, without
 from .estep import UNTEMPERED, batch_statistics
+from .limits import FIRST_TRY
 from .model import Mixture, Model, as_mixture, check_model
 from .priors import Settings
 from .problem import pose_problem
 from .resuming import for_driver
-from .select import FIRST_TRY, choose
+from .select import choose
 from .survey import Look, look_at, survey
 
 _LARGE = 2**14  # pixels, from which one start is as good as two

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base import checks
-from .._base.advice import Advice
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, is_traced, static
 from .._data import Batch, Samples
@@ -19,10 +18,9 @@ from ..transforms import Transforms
 from ..transforms.maps import Affine
 from ..transforms.sets import check_set
 from .data import draw, load_images, screened, standard_images, weights_of
+from .limits import check_working_size
 from .model import Mixture
 from .screening import PILOT, Screen, screen_for
-
-_MAX_WORKING_BYTES = 2**31  # of one array of transformations × pixels × (rank + 2) × clusters
 
 
 class Moments(PyTree):
@@ -108,7 +106,7 @@ def pose_problem(
     loaded = isinstance(images, Samples)
     samples = images if loaded else load_images(images, transforms, mask, **loading)
     samples.follow_shuffles()
-    _check_working_size(transforms, kind.on_sensor, rank, clusters, samples.dtype)
+    check_working_size(transforms, kind.on_sensor, rank, clusters, samples.dtype)
     screen = None
     if not loaded and method != "paper" and (len(transforms) > 1 or refine):
         pilot = draw(samples, ((np.arange(PILOT) + 0.5) / PILOT).astype(np.float32))
@@ -149,27 +147,6 @@ def _check_refinable(transforms: Transforms, sensor_noise: str | None) -> None:
         )
     if sensor_noise == "pixel":
         raise ValueError("refine needs scalar sensor noise. Leave out bad pixels with mask.")
-
-
-def _check_working_size(
-    transforms: Transforms, tabled: bool, rank: int, clusters: int, dtype: np.dtype
-) -> None:
-    pixels = math.prod(transforms.shape)
-    entries = len(transforms) * pixels if tabled else 0
-    if not tabled and transforms.frames is not None and transforms.radius is not None:
-        copies = max(2 * transforms.radius[0] + 1, rank + 2)  # for each row, or each column of W
-        entries = math.prod(transforms.frames.indices.shape[:2]) * copies
-    size = entries * (rank + 2) * clusters * dtype.itemsize
-    if size > _MAX_WORKING_BYTES:
-        raise ValueError(
-            Advice(
-                f"{len(transforms):,} transformations of {pixels:,} pixels at rank {rank} need "
-                f"working tables of {size / 2**30:.1f} GiB each; the limit is "
-                f"{_MAX_WORKING_BYTES / 2**30:.0f} GiB. Whole-pixel shifts need far less: alone "
-                "(by FFT), or up to a radius as the last set of a product.",
-                "use fewer transformations, smaller images or a lower rank",
-            )
-        )
 
 
 def _measure(samples: Samples, mask: Any) -> Moments:

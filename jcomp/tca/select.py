@@ -25,11 +25,10 @@ from .data import weights_of
 from .diagnostics import Candidates
 from .estep import UNTEMPERED
 from .evidence import Evidence, summarize
+from .limits import LAST_TRY
 from .model import DROPPED, Mixture, alive, subset, with_rank
 from .stepping import aligning_step, plain_step
 
-# Components or clusters. Outside jit, the size doubles while all count.
-FIRST_TRY, _LAST_TRY = 8, 32
 _RANK_MEANWHILE = 2  # while the clusters are chosen
 _STEPS, _MENDING_STEPS = 40, 4
 _NEGLIGIBLE = 0.05  # nats an image
@@ -67,7 +66,7 @@ def choose(
         )
         sizes = np.arange(size, -1 if name == "rank" else 0, -1, dtype=np.int32)
         found = _descend(training, held, algorithm, params, smaller, sizes)
-        most = min(_LAST_TRY, math.prod(problem.transforms.latent_shape), len(held) // 2)
+        most = min(LAST_TRY, math.prod(problem.transforms.latent_shape), len(held) // 2)
         fixed = is_traced(found) or (given and name == "clusters")
         if fixed or found.size < size or 2 * size > most:
             return found, sizes[::-1], found.means[sizes[-1] :]

@@ -21,7 +21,7 @@ from jcomp._poses import choice
 from jcomp.cli import _epca, _glm, _job, _memory, _poses, _progress, _signals, _tca, _writers
 from jcomp.cli._result import Stack
 from jcomp.glm import fitting
-from jcomp.tca import problem, select
+from jcomp.tca import limits
 from jcomp.transforms import tables
 from tests.cli.samples import COUNTS, saved
 
@@ -197,8 +197,8 @@ def test_an_oversized_fit_is_refused_before_anything_is_built_or_loaded(
 
 
 def test_the_command_foresees_the_library_s_own_limits():
-    assert _poses._WORKING_BYTES == problem._MAX_WORKING_BYTES
+    assert _poses._WORKING_BYTES == limits._MAX_WORKING_BYTES
     assert choice._FASTER[choice.Sliding] == _poses._TABLED_SHIFTS
-    assert _poses._FIRST_TRY == select.FIRST_TRY
+    assert _poses._FIRST_TRY == limits.FIRST_TRY
     assert _poses._TABLE_BYTES == 8 * tables._MAX_ENTRIES
     assert _glm._OPEN_RANKS == (fitting._MAX_RANK, fitting._MAX_RANK_WITH_POSES)
