@@ -40,12 +40,17 @@ class Record(PyTree):
     def _of_ending(self, stops: Any, empty: Any) -> Iterator[Advice]:
         """Say whether a fit that was to converge did, and which clusters it left empty."""
         if stops and not self.converged:
-            yield Advice(f"The fit had not converged after {self.steps} steps.", "raise {steps}")
+            yield Advice(
+                f"The fit had not converged after {self.steps} steps.",
+                "raise {steps}",
+                code="not_converged",
+            )
         if count := empty.sum():
             yield Advice(
                 f"{count} of the {len(empty)} clusters {'is' if count == 1 else 'are'} empty, "
                 "or with just one image.",
                 "lower {clusters}",
+                code="empty_cluster",
             )
 
 

@@ -2,7 +2,7 @@
 
 from .centering import centering_move, moved
 from .choice import choose, laid_out, poses_of
-from .members import advice_on_piles, crowding, offsets_and_angles
+from .members import advice_on_piles, crowding, offsets_and_angles, squared_distances
 from .operator import Poses
 from .warp import Motion
 from .windows import Resampled
@@ -19,4 +19,5 @@ __all__ = [
     "moved",
     "offsets_and_angles",
     "poses_of",
+    "squared_distances",
 ]

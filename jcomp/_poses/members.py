@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._base.advice import Advice
 from ..transforms import Transforms
+from ..transforms.maps import Affine
 
 
 def offsets_and_angles(transforms: Transforms) -> tuple[Float[Array, "l d"], Float[Array, " l"]]:
@@ -19,6 +20,21 @@ def offsets_and_angles(transforms: Transforms) -> tuple[Float[Array, "l d"], Flo
         return sum((each for name, each in known.items() if name.startswith(kind)), none)
 
     return total("offsets", zeros), total("angles", zeros[:, 0])
+
+
+def squared_distances(transforms: Transforms, member: Int[Array, ""]) -> Float[Array, " l"]:
+    """Return the mean square by which each member moves a pixel from where this one puts it.
+
+    Members that are not affine maps are taken to lie a whole image apart.
+    """
+    maps, size = transforms.maps, max(transforms.shape)
+    if not isinstance(maps, Affine):
+        return size**2 * (1.0 - (jnp.arange(len(transforms)) == member))
+    matrices, moves = (x - x[member][None] for x in (maps.matrices, maps.translations))
+    if transforms.boundary == "wrap":
+        periods = jnp.array(transforms.latent_shape)[None]
+        moves -= periods * jnp.round(moves / periods)
+    return (matrices**2).sum((1, 2)) * size**2 / 12 + (moves**2).sum(1)
 
 
 def crowding(
@@ -46,6 +62,7 @@ def advice_on_piles(shifts: Any, angles: Any) -> Iterator[Advice]:
                 f"{share:.0%} of the images pile up at the edge of the set, with the largest "
                 f"{name} allowed, so some probably lie beyond it.",
                 remedy,
+                code=f"{name}s_at_edge",
             )
 
 

@@ -10,6 +10,7 @@ import abc
 import math
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
@@ -46,6 +47,13 @@ class Poses(Windows):
         self, amounts: Float[Array, "f c n s"], images: Float[Array, "n p"]
     ) -> Float[Array, "f c q"]:
         """Add up the images on the canvas, multiplied by amounts: `correlate` transposed."""
+
+    def render(
+        self, filters: Float[Array, "f c q"], amounts: Float[Array, "f c n s"]
+    ) -> Float[Array, "n p"]:
+        """Add up the filters on the sensor, multiplied by amounts: the other transpose."""
+        images = jax.ShapeDtypeStruct((amounts.shape[2], len(self.usable)), amounts.dtype)
+        return jax.linear_transpose(lambda each: self.correlate(filters, each), images)(amounts)[0]
 
     @property
     def entries(self) -> int:

@@ -41,6 +41,11 @@ class Motion(PyTree):
         return self.knots is None and all(name.startswith("offsets") for name in names)
 
     @property
+    def wraps(self) -> bool:
+        """Whether the images are periodic."""
+        return self.transforms.boundary == "wrap"
+
+    @property
     def generators(self) -> np.ndarray:
         """The G, as (g, d, d). A turn comes first."""
         d = len(self.transforms.shape)
@@ -102,11 +107,38 @@ class Motion(PyTree):
             return _axes(shape, translation)
         places = targets = _mapped(matrix, _grid(shape, theta), translation)
         if self.knots is not None:
-            warp, wrap = self._warp(theta), self.transforms.boundary == "wrap"
+            warp = self._warp(theta)
             for _ in range(_INVERSION_STEPS):
-                moves = [splines.linear(along, places, wrap) for along in warp]
+                moves = [splines.linear(along, places, self.wraps) for along in warp]
                 places = [target - move for target, move in zip(targets, moves, strict=True)]
         return places
+
+    def on_sensor(self, places: Places, margins: Any = None) -> Any:
+        """Return 1 at places that lie on the sensor, or this far within it, and 0 beyond."""
+        shape = self.transforms.shape
+        if self.wraps:
+            if margins is None:
+                return 1
+            places = [(place + 0.5) % n - 0.5 for place, n in zip(places, shape, strict=True)]
+        return splines.inside(places, shape, (0,) * len(shape) if margins is None else margins)
+
+    def shown(self, sources: Places) -> Any:
+        """Return 0 where the boundary fills the sensor with zeros."""
+        if self.transforms.boundary != "zero":
+            return 1
+        return splines.inside(sources, self.transforms.latent_shape, (0,) * len(sources))
+
+    def core(self) -> tuple["Motion", list[slice]]:
+        """Return the motion on the part of the latent image from which one is found, and that part.
+
+        Rotations take a wide margin, most of which any one image does not show.
+        """
+        latent = self.transforms.latent_shape
+        spare = np.subtract(latent, self.transforms.shape).clip(0)
+        margins = (spare // 2 * (self.knots is None and not self.rigid)).tolist()
+        core = [slice(margin, size - margin) for size, margin in zip(latent, margins, strict=True)]
+        shape = tuple(part.stop - part.start for part in core)
+        return self.replace(transforms=self.transforms.replace(latent_shape=shape)), core
 
     def blur(self, images: Array, width: Array) -> Array:
         """Smooth latent images along the axes that move, by a Gaussian of this deviation."""

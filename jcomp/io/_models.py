@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import epca, glm, tca
 from ._atomic import replacing
-from ._schema import FORMAT, SCHEMA
+from ._schema import DROPPED, FORMAT, SCHEMA
 
 _HEADER = "jcomp"
 _NAMES = {entry.kind: name for name, entry in SCHEMA.items()}
@@ -112,7 +112,7 @@ def _decode(node: Any, arrays: Any, version: int) -> Any:
     if "array" in node:
         return jnp.asarray(arrays[node["array"]])
     fields = {key: _decode(item, arrays, version) for key, item in node["fields"].items()}
-    if "class" not in node:
+    if "class" not in node or node["class"] in DROPPED:
         return fields
     entry = SCHEMA[node["class"]]
     return entry.kind._assemble(entry.upgrade(fields, version))

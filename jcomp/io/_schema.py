@@ -1,7 +1,8 @@
 """What a model file holds. This table is the format: a class's fields only have to agree with it.
 
 To give a class a new field, raise `FORMAT`, and add the field here with the value that it takes in
-older files. To rename one, keep its stored name. A change beyond those two goes in `upgrade`.
+older files. To rename one, keep its stored name. To drop one, say until which format it was stored,
+and let `migrate` carry over what it held.
 """
 
 from collections.abc import Callable
@@ -11,11 +12,12 @@ from typing import Any
 from .. import epca, families, glm, tca, transforms
 from .._base.pytree import PyTree
 from ..glm import state
-from ..tca.screening import Screen
+from ..tca.model import Nuisance, Smoothness
+from ..tca.schedule import Schedule, Stage
 from ..transforms.maps import Affine, Field
 from ..transforms.tables import Table
 
-FORMAT = 2
+FORMAT = 3
 
 Fields = dict[str, Any]
 
@@ -26,6 +28,7 @@ class Added:
 
     since: int
     value: Callable[[Fields], Any] = lambda _: None
+    until: int = FORMAT
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,20 @@ class Entry:
         original: The names of the fields that it has always had, as they are stored.
         added: Those that came later.
         attributes: The class's name for a stored one, where they differ.
+        migrate: Returns the fields that change because of those that were dropped.
     """
 
     kind: type[PyTree]
     original: str
     added: dict[str, Added] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
+    migrate: Callable[[Fields], Fields] = lambda _: {}
 
     def stored(self, version: int = FORMAT) -> dict[str, str]:
         """Return the attribute for each name that a file of this format stores."""
-        later = [name for name, added in self.added.items() if added.since <= version]
+        later = [
+            name for name, added in self.added.items() if added.since <= version <= added.until
+        ]
         return {name: self.attributes.get(name, name) for name in self.original.split() + later}
 
     def upgrade(self, fields: Fields, version: int) -> Fields:
@@ -54,12 +61,23 @@ class Entry:
         if odd := fields.keys() ^ self.stored(version).keys():
             raise ValueError(f"its {self.kind.__name__} differs in the field {min(odd)!r}")
         fields = fields | {n: a.value(fields) for n, a in self.added.items() if a.since > version}
+        fields |= self.migrate(fields)
         return {attribute: fields[name] for name, attribute in self.stored().items()}
 
 
+def _masking_stuck_pixels(fields: Fields) -> Fields:
+    """Format 2 held a screen, whose stuck pixels were repaired. They are now masked."""
+    if (screen := fields.get("screen")) is None or not screen["stuck"].any():
+        return {}
+    return {"mask": ~screen["stuck"] & (True if fields["mask"] is None else fields["mask"])}
+
+
 _TCA = "mean loadings latent_var noise_var log_prior transforms mask center scale"
-_TCA_ADDED = dict.fromkeys(["background", "screen", "count", "knots"], Added(2))
+_TCA_ADDED = dict.fromkeys(["background", "count", "knots"], Added(2))
+_TCA_ADDED |= dict.fromkeys(["nuisance", "smoothness", "background_var", "schedule"], Added(3))
+_TCA_ADDED["screen"] = Added(2, until=2)
 _TCA_ADDED["refine"] = Added(2, lambda _: False)
+DROPPED = {"tca.Screen"}  # classes of older formats, which are read as plain fields
 SCHEMA = {
     "epca.Model": Entry(
         epca.Model,
@@ -71,9 +89,13 @@ SCHEMA = {
             "outlier_limit": Added(2, lambda _: 0.0),
         },
     ),
-    "tca.Model": Entry(tca.Model, _TCA, _TCA_ADDED),
-    "tca.Mixture": Entry(tca.Mixture, f"{_TCA} log_weights", _TCA_ADDED),
-    "tca.Classifier": Entry(tca.Classifier, f"{_TCA} log_weights classes", _TCA_ADDED),
+    "tca.Model": Entry(tca.Model, _TCA, _TCA_ADDED, migrate=_masking_stuck_pixels),
+    "tca.Mixture": Entry(
+        tca.Mixture, f"{_TCA} log_weights", _TCA_ADDED, migrate=_masking_stuck_pixels
+    ),
+    "tca.Classifier": Entry(
+        tca.Classifier, f"{_TCA} log_weights classes", _TCA_ADDED, migrate=_masking_stuck_pixels
+    ),
     "tca.Progress": Entry(
         tca.Progress,
         "model log_likelihood objective restarts best",
@@ -84,7 +106,12 @@ SCHEMA = {
         "log_likelihood objective converged steps restarts valid backend sensor_noise",
         dict.fromkeys(["survey", "candidates"], Added(2)),  # None in a Progress
     ),
-    "tca.Screen": Entry(Screen, "stuck spike level loud flat"),
+    "tca.Nuisance": Entry(Nuisance, "brightness dof tail junk"),
+    "tca.Smoothness": Entry(Smoothness, "precision wiener"),
+    "tca.Schedule": Entry(Schedule, "rows position stride given"),
+    "tca.Stage": Entry(
+        Stage, "leave_one_out lead heavy_tails recenter nudge components smoothing pooling"
+    ),
     "glm.Model": Entry(
         glm.Model,
         "intercept effects loadings components variances log_weights readout family transforms "

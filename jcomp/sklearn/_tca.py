@@ -27,7 +27,7 @@ class _TCAParameters(BaseEstimator):
         transforms: int | Transforms = 1,
         refine: bool = False,
         knots: int | tuple[int, ...] | None = None,
-        background: bool = False,
+        background: bool | None = None,
         mask: ArrayLike | None = None,
         regularization: float | None = None,
         max_iter: int = 200,
@@ -47,6 +47,16 @@ class _TCAParameters(BaseEstimator):
         self.tol = tol
         self.n_init = n_init
         self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _finite(self) -> bool | str:
+        """What scikit-learn is to check: NaN is missing, and masked pixels may hold anything."""
+        return "allow-nan" if self.mask is None else False
 
     def _arguments(self, X: np.ndarray) -> dict[str, Any]:
         """Translate the parameters into the arguments of `tca.fit`."""
@@ -73,7 +83,7 @@ class _TCAParameters(BaseEstimator):
 
     def _images(self, X: Block) -> Shaped[np.ndarray, "n ..."]:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, ensure_all_finite=self.mask is None)
+        X = validate_data(self, X, reset=False, ensure_all_finite=self._finite)
         return X.reshape(-1, *self.model_.transforms.shape)
 
 
@@ -87,7 +97,7 @@ class TCA(Transformer, _TCAParameters):
         transforms: The largest shift in pixels, or any set from `jcomp.transforms`.
         refine: Make the poses continuous.
         knots: Add a smooth warp, as in `tca.fit`.
-        background: Learn a pattern that stays with the sensor.
+        background: As in `tca.fit`.
         mask: One boolean a pixel: False at those to ignore.
         regularization: As in `tca.fit`.
         max_iter: The most EM steps.
@@ -103,7 +113,7 @@ class TCA(Transformer, _TCAParameters):
 
     def fit(self, X: Block, y: object = None) -> Self:
         """Fit the rows of `X`; `y` is ignored."""
-        X = validate_data(self, X, ensure_all_finite=self.mask is None)
+        X = validate_data(self, X, ensure_all_finite=self._finite)
         self.model_, self.info_ = tca.fit(**self._arguments(X))
         self.mean_ = np.array(self.model_.mean).ravel()
         self.components_ = rows_of(self.model_.loadings)
@@ -143,7 +153,7 @@ class TCAClassifier(ClassifierMixin, _TCAParameters):
 
     def fit(self, X: Block, y: ArrayLike) -> Self:
         """Fit the rows of `X`, labelled by `y`."""
-        X, y = validate_data(self, X, y, ensure_all_finite=self.mask is None)
+        X, y = validate_data(self, X, y, ensure_all_finite=self._finite)
         check_classification_targets(y)
         self.model_, self.info_ = tca.fit_classifier(labels=y, **self._arguments(X))
         self.classes_ = np.unique(y)

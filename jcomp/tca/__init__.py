@@ -12,7 +12,7 @@ from .fitting import fit
 from .generate import localize, sample
 from .inference import Match, Posterior, align, denoise, log_prob, match, posterior, scores
 from .initialization import init
-from .model import Classifier, Mixture, Model
+from .model import Classifier, Mixture, Model, Nuisance
 from .mstep import m_step
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Match",
     "Mixture",
     "Model",
+    "Nuisance",
     "Posterior",
     "Progress",
     "Statistics",

@@ -1,51 +1,51 @@
-"""TCA as the EM driver sees it."""
+"""TCA as the EM loop sees it. Its parameters are a mixture's learned fields."""
 
 from typing import Any
 
-import jax
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
 from .._data import Samples
 from .._em.starts import Take
-from .adapting import adapted
-from .estep import UNTEMPERED, Statistics, batch_statistics
-from .initialization import first_model
-from .model import Mixture, standardize
+from .estep import Statistics, batch_statistics
+from .initialization import continued, first_params
+from .model import Mixture, learned
 from .mstep import maximize
 from .priors import Settings
 from .problem import Problem
 
-Params = dict[str, Array]
+Params = dict[str, Any]
 
 
 class Algorithm(PyTree):
-    """The steps of EM for one problem."""
+    """The steps of EM for one problem: those of `init`, `e_step` and `m_step`."""
 
     problem: Problem
     settings: Settings
+    steps: int
     key: Array | None
     start: Mixture | None
 
     def init(self, samples: Samples, restart: Any, take: Take) -> Params:
         """Begin from the given model, or else from this restart's own."""
+        given = self.problem, self.settings, self.steps, self.key
         if self.start is not None:
-            return adapted(samples, self.start, self.problem, self.settings).params
-        return first_model(samples, self.problem, self.settings, self.key, restart, take).params
+            return continued(self.start, *given)
+        return first_params(samples, *given, restart, take)
 
     def e_step(self, samples: Samples, params: Params) -> tuple[Float[Array, ""], Statistics]:
         """Gather the statistics."""
-        statistics = samples.sum(batch_statistics, self.problem.mixture(params), UNTEMPERED)
+        statistics = samples.sum(batch_statistics, self.problem.mixture(params))
         return statistics.log_likelihood, statistics
 
     def m_step(self, samples: Samples, params: Params, statistics: Statistics) -> Params:
         """Improve every cluster."""
-        return maximize(self.problem.mixture(params), statistics, self.settings).params
+        return learned(maximize(self.problem.mixture(params), statistics, self.settings))
 
     def penalty(self, params: Params) -> Float[Array, ""]:
-        """Return the regularizer of all the clusters."""
-        return jax.vmap(self.settings.penalty)(standardize(self.problem.mixture(params))).sum()
+        """Return what the priors of all the clusters cost."""
+        return self.settings.penalty(self.problem.mixture(params))
 
-    def searching(self, params: Params) -> bool:
-        """Take every step."""
-        return False
+    def searching(self, params: Params) -> Any:
+        """Tell whether the schedule is still annealing."""
+        return params["schedule"] is not None and params["schedule"].annealing

@@ -3,20 +3,29 @@
 A smooth b looks much like a change in the mean μ, so steps that take turns between the two stall.
 This one is a Newton step in both, with μ eliminated: for counts n_l and precisions p_l,
 
-    (Σ n_l p_l − Hᵀ D⁻¹ H) δb = gradient        δμ = −D⁻¹ H δb        H = Σ n_l Γ_lᵀ p_l,  D = H 1
+    (S + 1 / v) δb = g − b / v      δμ = −D⁻¹ H δb      S = Σ n_l p_l − Hᵀ D⁻¹ H
+
+with H = Σ n_l Γ_lᵀ p_l, D = H 1, and g the part of the gradient that no μ could explain. So only
+motion is evidence of a pattern. Without one, g + S b has the covariance S, and what it has beyond
+that gives the prior variance v.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from ..linalg import conjugate_gradients, safe_divide
-from .likelihood import View
-from .model import Mixture, standardize
+from ..linalg import conjugate_gradients, matmul, safe_divide
+from .likelihood import View, over_clusters
+from .model import Mixture, stage_of, standardize
 
 _ITERATIONS = 30
 # Of b's own curvature. The set's members only approximate continuous poses, which call for more.
 _DAMPING = {False: 1e-3, True: 0.05}
+_DEVIATIONS = 3  # of chance, which the evidence must pass
 
 
 def with_background(
@@ -24,39 +33,83 @@ def with_background(
     new: Mixture,
     counts: Float[Array, "c l"],
     gradient: Float[Array, " p"],
-    moved: Float[Array, "c m"],
+    on_latent: Float[Array, "c m"],
 ) -> Mixture:
-    """Finish an M-step from `old` to `new`, which has already `moved` the average latent image."""
-    view = View.of(old)
-    poses = view.poses
-    precisions = jax.vmap(view.variances)(standardize(old))[1]
+    """Finish an M-step from `old` to `new`, given the gradients by b and by the latent images."""
+    assert old.background is not None
+    view, pattern = View.of(old), old.background.ravel() / old.scale
+    poses, model = view.poses, standardize(old)
+    precisions = over_clusters(view.variances, model)[1].swapaxes(0, 1)
     amounts = poses.by_slot(counts).swapaxes(0, 1)[:, :, None]
 
-    def on_canvas(pattern: Float[Array, " p"]) -> Float[Array, "f q c"]:
-        sums = poses.accumulate(amounts, (poses.usable * pattern)[None])
-        return (sums * precisions.swapaxes(0, 1)).swapaxes(1, 2)
-
+    @jax.jit
     def to_latent(pattern: Float[Array, " p"]) -> Float[Array, "m c"]:
-        return poses.frames.scatter(on_canvas(pattern))
+        sums = poses.accumulate(amounts, (poses.usable * pattern)[None])
+        return poses.frames.scatter((sums * precisions).swapaxes(1, 2))
 
-    ones = jnp.ones_like(gradient)
-    exposure, to_sensor = jax.vjp(to_latent, ones)
-    exposure += 1e-5 * exposure.max()
-    own = jax.grad(lambda pattern: on_canvas(pattern).sum())(ones) * (1 + _DAMPING[old.refine])
+    @jax.jit
+    def to_sensor(latent: Float[Array, "m c"]) -> Float[Array, " p"]:
+        moved = poses.frames.gather(latent).swapaxes(1, 2)
+        return poses.usable * poses.render(moved * precisions, amounts)[0]
 
-    def curvature(pattern: Float[Array, " p"]) -> Float[Array, " p"]:
-        return own * pattern - to_sensor(safe_divide(to_latent(pattern), exposure))[0]
+    exposure = to_latent(jnp.ones_like(gradient))
+    exposure += 1e-6 * exposure.max()  # an FFT leaves rounding where nothing was seen
+    own = poses.usable * poses.render(precisions, amounts)[0]
+    damping = _DAMPING[old.refine] * own
 
-    target = gradient - to_sensor(moved.T)[0]
-    change = conjugate_gradients(
-        lambda rows: curvature(rows[0])[None],
-        lambda rows: safe_divide(rows, own[None]),
-        target[None],
-        _ITERATIONS,
-    )[0]
+    @jax.jit
+    def curvature(rows: Float[Array, "j p"]) -> Float[Array, "j p"]:
+        return jax.lax.map(lambda b: own * b - to_sensor(safe_divide(to_latent(b), exposure)), rows)
+
+    target = gradient - to_sensor(safe_divide(on_latent.T, exposure))
+
+    def solve(precision: Any) -> Float[Array, " p"]:
+        return conjugate_gradients(
+            lambda rows: curvature(rows) + (damping + precision)[None] * rows,
+            lambda rows: safe_divide(rows, (own + precision)[None]),
+            (target - precision * pattern)[None],
+            _ITERATIONS,
+        )[0]
+
+    if old.background_var is None:
+        change = solve(0)
+    else:
+        variance = _variance(curvature, target, pattern, damping)
+        variance *= stage_of(old).lead == jnp.inf  # under tempering, all that is sharp looks still
+        scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
+
+        def shrunk() -> Float[Array, " p"]:
+            return _unlike(curvature, pattern + solve(1 / variance), scene) - pattern
+
+        change = jax.lax.cond(variance > 0, shrunk, lambda: -pattern)
+        new = new.replace(background_var=variance * old.scale**2)
     answer = safe_divide(to_latent(change), exposure).T
-    assert new.background is not None
     return new.replace(
         mean=new.mean - new.scale * answer.reshape(new.mean.shape),
-        background=new.background + new.scale * change.reshape(new.background.shape),
+        background=new.scale * (pattern + change).reshape(old.background.shape),
     )
+
+
+def _unlike(curvature: Callable, pattern: Array, scene: Array) -> Float[Array, " p"]:
+    """Take the scene's own average out of a pattern, as far as the pattern resembles it.
+
+    To first order, a scene that moves a little is a fainter one that moves more, before a copy of
+    itself. Left in, that copy would let the shifts grow to fill the set.
+    """
+    both = jnp.stack([pattern, scene])
+    (own, shared), (_, other) = matmul(both, curvature(both).T)
+    slope = safe_divide(shared, other)
+    return pattern - jnp.minimum(safe_divide(slope * shared, own), 1) * slope * scene
+
+
+def _variance(curvature: Callable, target: Array, pattern: Array, damping: Array) -> Array:
+    """Estimate v by moments, with the traces of S from one vector of random signs."""
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(target))
+    probe = jnp.asarray(signs, target.dtype)
+    fitted, probed = curvature(jnp.stack([pattern, probe])) / damping.max()
+    score, probed = target / damping.max() + fitted, probed + probe * damping / damping.max()
+    power = matmul(probed, probed)
+    chance = (matmul(probe, probed) + _DEVIATIONS * jnp.sqrt(2 * power)) / damping.max()
+    excess = (matmul(score, score) - chance) / power
+    # Those moments weigh the finest detail most, so a smooth pattern's own size bounds v too.
+    return jnp.where(excess > 0, jnp.maximum(excess, (pattern**2).mean()), 0)

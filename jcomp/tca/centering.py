@@ -1,33 +1,41 @@
 """Move each cluster's latent image to the middle of its frame."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._base.compiling import compiled
 from .._poses import centering_move, moved
+from ..linalg import safe_divide
 from ..transforms.maps import Affine
+from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
+from .schedule import Stage
+
+_FITTING = 0.7  # of the usual τ. A pose whose images have less does not count as used.
 
 
-@compiled
-def recenter(mixture: Mixture, counts: Float[Array, "c l"], sure: Any) -> Mixture:
-    """Shift each latent image as `centering_move` says, given how many images each pose has."""
-    transforms = mixture.transforms
-    if not isinstance(transforms.maps, Affine):
+def recenter(
+    mixture: Mixture, stage: Stage, counts: Float[Array, "c l"], precisions: Float[Array, "c l"]
+) -> Mixture:
+    """Shift each latent image as the stage says, given Σ r and Σ r τ for each pose."""
+    transforms, maps = mixture.transforms, mixture.transforms.maps
+    if not isinstance(maps, Affine):
         return mixture
 
-    def one(model: Standard, counts: Float[Array, " l"]) -> Standard:
+    def one(
+        model: Standard, counts: Float[Array, " l"], precisions: Float[Array, " l"]
+    ) -> Standard:
+        counts *= precisions > _FITTING * safe_divide(precisions.sum(), counts.sum()) * counts
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
-        move = centering_move(transforms, counts, energy, sure)
+        move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)
+        mean = mean.reshape(transforms.latent_shape)
+        for axis, shifts in enumerate((maps.translations != 0).any(0)):
+            mean += stage.nudge * shifts * (jnp.roll(mean, 1, axis) - mean)
         if transforms.every_shift:
             model = model.replace(log_prior=moved(model.log_prior, -move, transforms))
         return model.replace(
-            basis=moved(model.basis, move, transforms),
+            basis=moved(model.basis.at[:, -1].set(mean.ravel()), move, transforms),
             latent_var=moved(model.latent_var, move, transforms),
         )
 
-    return restore(mixture, jax.vmap(one)(standardize(mixture), counts))
+    return restore(mixture, over_clusters(one, standardize(mixture), counts, precisions))

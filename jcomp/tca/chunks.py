@@ -12,20 +12,17 @@ from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch
 from .._poses import Poses
 from .data import weights_of
-from .model import Classifier, Mixture
+from .model import Mixture
 
 _RIVALS = 2
-_CHUNK_ENTRIES = 2**22  # of the largest array in a chunk: samples × L × (rank + 2) × clusters
+_CHUNK_ENTRIES = 2**22  # of the largest array in a chunk: samples × L × (rank + 4) × clusters
 _CPU_BLOCK = 8  # images that are resampled at once, and stay in cache
 _CPU_ROWS = 512  # enough for fast products, and few enough to stay in cache
 
 
 def rivals(mixture: Mixture) -> int:
-    """Return in how many clusters an image's pose may be refined.
-
-    Clusters are fitted against each other, so the grid ranks them well. Classes are not.
-    """
-    return len(mixture) if isinstance(mixture, Classifier) else min(len(mixture), _RIVALS)
+    """Return in how many clusters an image's pose may be refined."""
+    return min(len(mixture), _RIVALS)
 
 
 def chunks(
@@ -35,7 +32,8 @@ def chunks(
     entries = len(mixture) * poses.entries
     if mixture.refine:
         entries = max(entries, rivals(mixture) * poses.frames.latent_size)
-    most = chunk_entries(_CHUNK_ENTRIES) // (entries * (mixture.rank + 2))
+    entries = max(entries * (mixture.rank + 4), 4 * poses.frames.latent_size)
+    most = chunk_entries(_CHUNK_ENTRIES) // entries
     if jax.default_backend() == "cpu":
         most = min(most, _CPU_ROWS)
     return in_chunks(batch.values.entries, most), in_chunks(weights_of(batch), most)

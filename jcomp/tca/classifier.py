@@ -9,17 +9,21 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._base import checks
-from .._base.pytree import is_traced
 from .._base.types import Data, Key
 from .._data import as_block, is_stream
 from ..transforms import Transforms
 from ..transforms.sets import check_set
-from .data import load_images
+from .data import labels_of, load_images, load_labels
 from .diagnostics import Info
 from .evidence import Evidence
 from .fitting import fit
 from .inference import over_images
 from .model import Classifier, Mixture, stack
+from .moments import robust_moments
+
+# Of the data's variance. A class's own variances fall at the pixels that it happens to leave blank,
+# and one stroke there would outweigh all the rest of an image.
+_FLOOR = 0.05
 
 
 def fit_classifier(
@@ -40,7 +44,9 @@ def fit_classifier(
         rank: The number of components of each class.
         key: Randomizes the starts.
         **options: Those of `fit`, except `clusters`, `background`, `weights`, `start` and
-            `resume`. Images are taken as they come: no pixel is repaired.
+            `resume`. The classes are fitted apart, so they share no background. Except for
+            `method="paper"`, `min_var` is by default 5% of the data's variance, and with that
+            `learn_prior` is True.
 
     Returns:
         The classifier, and an `Info` whose arrays have a leading axis of classes.
@@ -65,17 +71,20 @@ def fit_classifier(
     rank, mask = checks.whole("rank", rank), options.get("mask")
     mask = checks.feature_mask(mask, transforms.shape)
     loading = {name: options.get(name) for name in ("batch_size", "mesh")}
-    classes, members, counts = _classes(labels)
+    classes, members, counts = load_labels(labels)
     streamed = is_stream(images)
     if not streamed:
         images = block = as_block(images)
         if block.shape[0] != len(members):
             raise ValueError(f"There are {block.shape[0]} images but {len(members)} labels.")
-        # Checked here, so that an error gives an image's place in the whole set.
-        load_images(images, transforms, mask)
+    # Checked here, so that an error gives an image's place in the whole set.
+    whole = load_images(images, transforms, mask, **loading)
     key = checks.random_key(0 if key is None else key)
 
-    fits = []
+    fits, options = [], options | {"background": False}
+    if options.get("method") != "paper" and options.get("min_var") is None:
+        scale = robust_moments(whole, mask, False).scale
+        options = {"learn_prior": True} | options | {"min_var": _FLOOR * scale**2}
     for k, count in enumerate(counts):
         subset, weights = images, members == k
         if not streamed:  # padded to the largest class, so that all share one compiled program
@@ -86,17 +95,6 @@ def fit_classifier(
     classifier, info = _assemble(fits, counts / counts.sum(), classes=tuple(classes.tolist()))
     checks.announce(info)
     return classifier, info
-
-
-def _classes(labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if is_traced(labels):
-        raise ValueError("labels set array shapes, so they cannot be traced: close over them.")
-    labels = np.asarray(labels)
-    if labels.ndim != 1:
-        raise ValueError(f"labels must hold one label an image, not shape {labels.shape}.")
-    if absent := [i for i, label in enumerate(labels.tolist()) if label is None or label != label]:
-        raise ValueError(f"Label {absent[0]} is missing. Leave unlabelled images out.")
-    return np.unique(labels, return_inverse=True, return_counts=True)
 
 
 @jax.jit(static_argnames="classes")
@@ -130,4 +128,4 @@ def predict(model: Mixture, images: Data) -> Array | np.ndarray:
     best = class_probabilities(model, images, log=True).argmax(1)
     if not isinstance(model, Classifier):
         return best
-    return jnp.asarray(model.classes)[best] if is_traced(best) else np.array(model.classes)[best]
+    return labels_of(model.classes, best)

@@ -1,4 +1,4 @@
-"""Images on their way into a model: checked, screened and standardized."""
+"""Images on their way into a model: checked, loaded and standardized."""
 
 from functools import partial
 from typing import Any
@@ -7,17 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCSR
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._base.advice import Advice
-from .._base.compiling import compiled, seldom
 from .._base.pytree import is_traced
-from .._data import Batch, Samples, load, padded_rows, per_sample
+from .._data import Batch, Samples, load, per_sample
 from ..transforms import Transforms
 from .model import Mixture, Model, check_model
-from .screening import Screen
-
-JUNK_SHARE = 0.01  # the prior probability that an image belongs to no pose or cluster
 
 
 def load_images(
@@ -35,34 +31,24 @@ def load_images(
 def load_for(model: Model | Mixture, images: Any, weights: Any = None) -> Samples:
     """Wrap images as a model is to see them."""
     check_model(model)
-    samples = load_images(images, model.transforms, model.mask, weights, dtype=model.mean.dtype)
-    return samples if model.screen is None else samples.map(screened, model.screen, model.mask)
+    return load_images(images, model.transforms, model.mask, weights, dtype=model.mean.dtype)
 
 
-@seldom
-def screened(batch: Batch, screen: Screen, mask: Any) -> Batch:
-    """Repair the images, and give no weight to those that are beyond repair."""
-    images, rays, spoiled = screen.apply(batch.values.entries, mask)
-    weights = weights_of(batch)
-    extras = {"weights": weights * ~spoiled, "rays": rays * (weights > 0) * ~spoiled}
-    extras["spoiled"] = spoiled & (weights > 0)
-    return batch.replace(values=batch.values.replace(array=images), extras=extras)
+def load_labels(labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the sorted classes, each image's number among them, and their sizes."""
+    if is_traced(labels):
+        raise ValueError("labels set array shapes, so they cannot be traced: close over them.")
+    labels = np.asarray(labels)
+    if labels.ndim != 1:
+        raise ValueError(f"labels must hold one label an image, not shape {labels.shape}.")
+    if absent := [i for i, label in enumerate(labels.tolist()) if label is None or label != label]:
+        raise ValueError(f"Label {absent[0]} is missing. Leave unlabelled images out.")
+    return np.unique(labels, return_inverse=True, return_counts=True)
 
 
-def draw(samples: Samples, fractions: Any) -> Float[Array, "j p"]:
-    """Return the images at these fractions of the way through those that count."""
-    return samples.take(_numbers(padded_rows(samples.collect(weights_of)), fractions), _pixels)
-
-
-@compiled
-def _numbers(weights: Float[Array, " n"], fractions: Float[Array, " j"]) -> Array:
-    counted = jnp.cumsum(weights > 0)
-    places = jnp.minimum((fractions * counted[-1]).astype(int), counted[-1] - 1)
-    return (counted[None] <= places[:, None]).sum(1)
-
-
-def _pixels(batch: Batch) -> Float[Array, "n p"]:
-    return batch.values.entries
+def labels_of(classes: tuple, numbers: Int[Array, " n"]) -> Array | np.ndarray:
+    """Undo `load_labels`, in NumPy if possible, since JAX holds no text."""
+    return jnp.asarray(classes)[numbers] if is_traced(numbers) else np.array(classes)[numbers]
 
 
 def _clean(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -> Any:
@@ -78,17 +64,15 @@ def _clean(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -> Any:
         block = block.todense()
     if is_traced(block, mask):
         return block
-    bad = ~np.isfinite(block)
+    bad = np.isinf(block)
     if mask is not None:
         bad &= np.asarray(mask)
     if bad.any():
         row, *pixel = np.argwhere(bad)[0].tolist()
-        value = block[row, *pixel]
         raise ValueError(
             Advice(
-                f"Image {first + row} holds {'NaN' if np.isnan(value) else 'infinity'} at pixel "
-                f"{tuple(pixel)}.",
-                "remove the image",
+                f"Image {first + row} holds infinity at pixel {tuple(pixel)}.",
+                "put NaN there, which is a missing pixel",
                 "leave the pixel out with {mask}",
             )
         )
@@ -101,16 +85,11 @@ def weights_of(batch: Batch) -> Float[Array, " n"]:
     return batch.present.astype(batch.values.entries.dtype) if given is None else given
 
 
-def standard_images(images: Float[Array, "n p"], center: Any, scale: Any, mask: Any) -> Array:
-    """Return images in units of the data's scale, with 0 at masked pixels."""
-    if mask is not None:
-        images = jnp.where(mask.reshape(1, -1), images, center)
-    return (images - center) / scale
-
-
 def for_model(images: Float[Array, "n p"], mixture: Mixture) -> Array:
-    """Return standard images without the model's background."""
+    """Return images in units of the data's scale, without the background, and 0 where masked."""
     center: Any = mixture.center
     if mixture.background is not None:
         center = center + mixture.background.reshape(1, -1)
-    return standard_images(images, center, mixture.scale, mixture.mask)
+    if mixture.mask is not None:
+        images = jnp.where(mixture.mask.reshape(1, -1), images, center)
+    return (images - center) / mixture.scale

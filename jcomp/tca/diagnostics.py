@@ -14,7 +14,7 @@ from .._em import Record
 from .._poses import advice_on_piles
 from .inference import Match
 
-_PINNED, _LINGERING = 0.9, 3  # signs of a background that are worth a word, if none was tried
+_LINGERING, _DRAGGED = 3, 5  # times chance
 _AMBIGUOUS = 0.25
 _AGREEING = 3e-3  # nats a pixel
 
@@ -24,7 +24,7 @@ class Candidates(PyTree):
 
     Attributes:
         ranks: The ranks, rising.
-        by_rank: The held-out images' mean log-likelihood under each, its noise rescaled to them.
+        by_rank: The held-out images' mean log-likelihood under each.
         chosen_rank: The smallest that is within a standard error of the best.
         clusters: The numbers of clusters, rising. With no rank given, they are tried at rank 2.
         by_clusters: Their mean held-out log-likelihoods.
@@ -44,10 +44,10 @@ class Survey(PyTree):
 
     Attributes:
         match: The fitted images' `Match`, which spares a pass with `match`. It has no derivative.
-        stuck: `shape`: the pixels that were replaced by their neighbours in every image.
-        rays: `(n,)`: how many more were, in each image.
-        spoiled: `(n,)`: the images that were left out, as blank, saturated or like no other.
-        outliers: `(n,)`: those that were fitted, but fit no pose.
+        stuck: `shape`: the pixels that never change with the scene, or are outliers in most images.
+        rays: `(n,)`: how many other pixels of each image are far out in the noise's tails.
+        spoiled: `(n,)`: the images that count as junk: blank, saturated or noise.
+        outliers: `(n,)`: those that were fitted, but with many times the usual residual.
         empty: `(clusters,)`: those with one image or none.
         faint: Whether noise alone would have given as strong a model.
         piled_shifts: The share of the images that pile up at the largest shift, or 0.
@@ -59,8 +59,7 @@ class Survey(PyTree):
         dropped: The mean probability that refining left out. It follows only the best member of
             each of an image's two likeliest clusters, which stands for the members around it.
         stops: Whether `tol` was above 0, so that the fit could converge.
-        background_gain: The nats an image that a background would add. It is tried where those
-            three suggest one, but not under `jit`.
+        background_gain: About how many nats an image the background adds; None without one.
     """
 
     match: Match
@@ -86,11 +85,12 @@ class Info(Record):
     Attributes:
         log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
             converged, the last value repeats.
-        objective: The same with the regularizer. It never falls, unless poses are refined.
+        objective: The same with the priors. It never falls under `method="paper"`. Otherwise it
+            can, during annealing, and a little as the priors are learned.
         converged: Whether a step raised the objective by less than `tol`.
-        steps: How many steps were taken.
+        steps: How many steps the best restart took, those of annealing included.
         restarts: The final log-likelihood of each restart.
-        valid: False if the data held NaN or infinity, which under `jit` cannot raise an error.
+        valid: False if the data held infinity, which under `jit` cannot raise an error.
         backend: `"table"`, `"fft"` or `"bank"`.
         sensor_noise: `"pixel"` or `"scalar"`.
         survey: A `Survey`; None in a `Progress`.
@@ -109,7 +109,7 @@ class Info(Record):
         if np.ndim(info.valid):
             return of_each_fit(info)
         if not info.valid:
-            return [Advice("The images hold NaN or infinity.", "leave those out with {mask}")]
+            return [Advice("The images hold infinity.", "put NaN there", code="invalid_data")]
         if info.survey is None:
             return []
         return [*_of_poses(info.survey), *_of_images(info.survey), *_of_search(info, info.survey)]
@@ -123,6 +123,7 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "bin the pixels",
             "sum neighbouring frames",
             "add images",
+            code="faint",
         )
         return
     if survey.dropped > _AMBIGUOUS:
@@ -130,26 +131,23 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             f"The poses are ambiguous: {survey.dropped:.0%} of the probability lies far from those "
             "that were refined. Unless the object is symmetric, many of them are wrong.",
             "leave out {refine}, so that the fit weighs every pose",
+            code="ambiguous_poses",
         )
-    pattern = "pattern that stays with the sensor, such as a glow, stripes or dust"
-    gain, held = survey.background_gain, survey.pinned > _PINNED or survey.lingering > _LINGERING
-    if gain is not None and gain > 0:
-        cause = (
-            f"{pattern}, pulls the shifts toward zero: a scene that moves behind one fits "
-            f"{gain:,.0f} nats an image better."
-        )
-        if held:
-            yield Advice(f"A {cause}", "pass {background:background=True}")
-        else:
-            yield Advice(
-                "The aligned images change with their shifts. Either they really do, as when both "
-                f"drift over time, or a {cause}",
-                "compare a fit with {background:background=True}",
-            )
-    elif gain is None and held:
+    if survey.background_gain is None and survey.lingering > _LINGERING:
         yield Advice(
-            f"Unless the images were aligned already, a {pattern}, may hold them in place.",
-            "try {background:background=True}",
+            "The residuals have a pattern that stays with the sensor, such as a glow, stripes or "
+            "dust. The model has no term for it, so it may pull the shifts toward zero.",
+            "leave {background} at its default",
+            code="sensor_pattern",
+        )
+    elif survey.dragged > _DRAGGED:
+        yield Advice(
+            "The aligned images change with their shifts. Either they really do, as when both "
+            "drift over time, or the shifts are pulled by something that does not move with the "
+            "scene, such as interference bands or a very strong pattern on the sensor.",
+            "look at the components",
+            "compare a fit with {background:background=True}",
+            code="shifts_dragged",
         )
     yield from advice_on_piles(survey.piled_shifts, survey.piled_angles)
 
@@ -157,38 +155,36 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
 def _of_images(survey: Survey) -> Iterator[Advice]:
     if survey.stuck.any():
         yield Advice(
-            "Stuck pixels were replaced by the median of their neighbours: "
-            f"{listed(np.argwhere(survey.stuck).tolist())}.",
-            "to ignore them instead, use {mask}",
-        )
-    if count := survey.rays.sum():
-        yield Advice(
-            f"{count:,} isolated {'spike was' if count == 1 else 'spikes were'} taken for cosmic "
-            "rays, and replaced by the median of the neighbours, in these images: "
-            f"{listed(np.flatnonzero(survey.rays).tolist())}.",
-            "if they are signal, look for them in the original images",
+            "Some pixels are stuck. The fit gives them little weight, but the aligned images "
+            f"keep them: {listed(np.argwhere(survey.stuck).tolist())}.",
+            "to have the model fill them in, use {mask}",
+            code="stuck_pixels",
         )
     if spoiled := np.flatnonzero(survey.spoiled).tolist():
         yield Advice(
-            f"Images that are blank, saturated or like no other were left out: {listed(spoiled)}.",
+            f"Images that are blank, saturated or only noise count as junk: {listed(spoiled)}.",
             "ignore their poses and scores",
+            code="spoiled_images",
         )
     if not survey.faint and (outliers := np.flatnonzero(survey.outliers).tolist()):
         yield Advice(
-            f"Some images fit no pose of the model: {listed(outliers)}.",
-            "remove them",
+            f"Some images fit far worse than the rest, and count for less: {listed(outliers)}.",
+            "look at them",
             "if they have moved farther, raise {shifts:the radius of the shifts}",
+            code="poor_fits",
         )
 
 
 def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
     yield from info._of_ending(survey.stops, survey.empty)
     finals = np.sort(info.restarts)[::-1]
-    if (gap := np.ptp(finals[:2])) > _AGREEING * max(math.prod(survey.stuck.shape), 1000):
+    gap = np.ptp(finals[:2]) * (len(finals) > 2)  # the first two starts are meant to differ
+    if gap > _AGREEING * max(math.prod(survey.stuck.shape), 1000):
         yield Advice(
             f"The restarts disagree: the best of {len(finals)} is {gap:.3g} nats an image ahead of "
             "the next, so a better fit may exist.",
             "raise {restarts}",
+            code="restarts_disagree",
         )
     tried = info.candidates or Candidates()
     for sizes, chosen, name in (
@@ -199,4 +195,5 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
             yield Advice(
                 f"The choice of {name} ended at {chosen}, the most that was tried.",
                 f"if more are wanted, give {{{name}}}",
+                code="choice_capped",
             )

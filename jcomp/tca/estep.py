@@ -1,13 +1,10 @@
-"""The E-step: the statistics that the M-step needs (paper, §3.1)."""
+"""The E-step: log-likelihoods, then the posterior, then the sums for an M-step (paper, §3.1)."""
 
-import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
@@ -18,27 +15,35 @@ from .._data import Batch
 from .._poses import Poses
 from ..linalg import einsum, matmul
 from .chunks import chunks
-from .data import JUNK_SHARE, for_model, load_for
-from .likelihood import IMPOSSIBLE, Filters, infer, over_clusters, prepare, with_mean
+from .data import for_model, load_for
+from .junk import Density, density
+from .likelihood import Filters, over_clusters, with_mean
 from .model import Mixture, Model, as_mixture
+from .posterior import responsibilities
 from .refine import Refiner
+from .robust import Pixels, image_precision
+from .search import Searcher
 
-UNTEMPERED = np.float32(np.inf)
 _LEAST_REAL = 1e-3  # of an image's weight, so that a start that fits none of them can still learn
 
 
 class Statistics(PyTree):
     """Sums over samples. Those of two batches add with `jax.tree.map(jnp.add, a, b)`.
 
-    With responsibilities r, standardized images x and ỹ = [factors; 1], for each cluster (one,
-    for a `Model`) and each transformation (under the FFT, for all the shifts
-    of one view together):
+    With responsibilities r, the images' own precisions τ, standardized pixels x of weight w, and
+    ỹ = [factors; those of the gain and the level; 1], for each cluster (one, for a `Model`) and
+    each transformation (under the FFT, for all the shifts of one view together):
 
     Attributes:
         counts: Σ r, always for each transformation.
-        cross: Σ r x E[ỹ]ᵀ.
-        squares: Σ r x².
-        moments: Σ r E[ỹ ỹᵀ].
+        precisions: Σ r τ, likewise.
+        cross: Σ r τ x E[ỹ]ᵀ.
+        squares: Σ r τ x².
+        moments: Σ r E[τ ỹ ỹᵀ].
+        seen: Σ r, over the images that show each pixel.
+        discarded: Σ r τ (1 − w).
+        scales: For each cluster, the sums from which the spread of the noise scales is learned.
+        totals: The weight of the images, of the junk, of the measured pixels and of their tails.
         log_likelihood: Σ log p(image).
         background: Its gradient by the standardized background, if the model has one.
 
@@ -47,9 +52,14 @@ class Statistics(PyTree):
     """
 
     counts: Float[Array, "*c l"]
-    cross: Float[Array, "*c f q k1"]
+    precisions: Float[Array, "*c l"]
+    cross: Float[Array, "*c f q j1"]
     squares: Float[Array, "*c f q"]
-    moments: Float[Array, "*c windows k1 k1"]
+    moments: Float[Array, "*c windows j1 j1"]
+    seen: Float[Array, "*c f q"]
+    discarded: Float[Array, "*c f q"]
+    scales: Float[Array, "*c 4"]
+    totals: Float[Array, " 4"]
     log_likelihood: Float[Array, ""]
     background: Float[Array, " p"] | None = None
 
@@ -58,157 +68,151 @@ def e_step(model: Model | Mixture, images: Data, *, weights: ArrayLike | None = 
     """Gather the expected statistics of images under a model, in batches of bounded memory.
 
     Args:
-        model: The current parameters.
-        images: `(n, *shape)`, or a stream.
+        model: The current parameters. One from `init` anneals as its `schedule` says.
+        images: `(n, *shape)`, or a stream. NaN is a missing pixel.
         weights: How much each image counts; by default 1.
     """
-    return load_for(model, images, weights).sum(batch_statistics, model, UNTEMPERED)
+    return load_for(model, images, weights).sum(batch_statistics, model)
 
 
-def batch_statistics(batch: Batch, model: Model | Mixture, contrast: Any) -> Statistics:
-    """Sum a batch's statistics, with responsibilities tempered to `contrast` if it is finite."""
-    mixture, background = as_mixture(model), model.background is not None
+def batch_statistics(batch: Batch, model: Model | Mixture) -> Statistics:
+    """Sum a batch's statistics, a chunk at a time."""
+    mixture = as_mixture(model)
+    searcher = Searcher.of(mixture, batch.values.complete)
+    sums: Any = partial(_grid_sums, searcher)
     if mixture.refine:
-        refiner = Refiner.of(mixture)
-        refined = partial(_refined_sums, refiner, background=background)
-        return _over_chunks(refined, batch, mixture, refiner.poses)
-    poses, filters = prepare(mixture)
-    on_grid = partial(_chunk_sums, poses, filters, contrast=contrast, background=background)
-    sums = _over_chunks(on_grid, batch, mixture, poses)
-    cross, moments = over_clusters(
-        partial(_unwhiten, poses), filters.whitener, sums.cross, sums.moments
-    )
-    return sums.replace(cross=cross, moments=moments)
+        sums = partial(_refined_sums, Refiner.of(searcher))
 
-
-def _over_chunks(
-    sums: Callable[..., Statistics], batch: Batch, mixture: Mixture, poses: Poses
-) -> Statistics:
     def of_chunk(chunk: tuple[Array, Array]) -> tuple[None, Statistics]:
-        images = for_model(chunk[0], mixture)
-        return None, sums(images, partial(_weigh, chunk[1], _junk(images, mixture, poses)))
+        images, weights = chunk
+        return None, sums(jnp.where(weights[:, None] > 0, for_model(images, mixture), 0), weights)
 
-    return join_and_sum(of_chunk, chunks(batch, mixture, poses))[1]
-
-
-def _junk(images: Float[Array, "n p"], mixture: Mixture, poses: Poses) -> Array | None:
-    """Return the log density of a blank cluster, of the data's own mean and variance.
-
-    Without it, images of nothing would take over one of a fitted mixture's clusters.
-    """
-    if len(mixture) == 1 or mixture.screen is None:
-        return None
-    spread = poses.usable.sum() * jnp.log(2 * math.pi * mixture.scale**2)
-    return math.log(JUNK_SHARE) - ((images**2).sum(1) + spread) / 2
+    total = join_and_sum(of_chunk, chunks(batch, mixture, searcher.poses))[1]
+    return total if mixture.refine else _finished(searcher, total)
 
 
-def _weigh(
-    weights: Float[Array, " n"], junk: Array | None, log_prob: Float[Array, " n"]
-) -> tuple[Float[Array, " n"], Float[Array, ""]]:
-    """Return how much each image counts for the model, and their log-likelihood."""
-    if junk is None:
-        return weights, (weights * log_prob).sum()
-    real = jnp.maximum(jax.nn.sigmoid(log_prob - junk), _LEAST_REAL)
-    return weights * real, (weights * jnp.logaddexp(log_prob, junk)).sum()
+def _image_sums(
+    found: Density, excess: Array, distance: Array, owner: Float[Array, "n c"], weights: Array
+) -> tuple[Float[Array, " n"], dict[str, Array]]:
+    """Return how much each image counts for the model, and the sums that have no pixels."""
+    real = weights * jnp.maximum(1 - found.junk, _LEAST_REAL)
+    pixels = jnp.maximum(found.pixels, 1)
+    scale = jnp.log((1 + jnp.maximum(distance, 0)) / (1 + pixels))
+    terms = jnp.stack([jnp.ones_like(scale), scale, scale**2, 2 / pixels], 1)
+    totals = weights, weights * found.junk, real * found.pixels, real * excess
+    return real, {
+        "scales": matmul(owner.T * real[None], terms),
+        "totals": jnp.stack(totals).sum(1),
+        "log_likelihood": matmul(weights, found.log_prob),
+    }
 
 
-def _chunk_sums(
-    poses: Poses,
-    filters: Filters,
-    images: Float[Array, "n p"],
-    weigh: Callable,
-    contrast: Any,
-    background: bool,
-) -> Statistics:
+def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) -> Statistics:
     """Sum the statistics with the whitened factors v in the place of E[factors]."""
-    if background:
-        (log_joint, whitened), pull_back = jax.vjp(partial(infer, poses, filters), images)
+    mixture, poses, filters = searcher.mixture, searcher.poses, searcher.filters
+    search = searcher.search(images)
+    found, pixels = search.likelihoods, search.pixels
+    log_joint = found.log_likelihood + filters.log_prior[:, :, None]
+    shares, log_prob = responsibilities(log_joint, poses, mixture)
+
+    total = density(log_prob, images, pixels, poses.usable, mixture)
+    distance = search.distance * total.pixels / poses.usable.sum()
+    real, sums = _image_sums(total, pixels.excess, distance, shares.sum((1, 3)).T, weights)
+    each = partial(_cluster_sums, poses, pixels, mixture.background is not None)
+    shares *= real[None, None, :, None]
+    sums |= over_clusters(each, filters, shares, found.distance, found.whitened)
+    if mixture.background is not None:
+        sums["background"] = sums["background"].sum(0)
+    return Statistics._assemble(sums)
+
+
+def _cluster_sums(
+    poses: Poses,
+    pixels: Pixels,
+    background: bool,
+    filters: Filters,
+    shares: Float[Array, "f n s"],
+    distance: Float[Array, "f n s"],
+    whitened: Float[Array, "f j n s"],
+) -> dict[str, Any]:
+    scaled = (shares * image_precision(distance, poses.usable.sum(), filters.dof))[:, None]
+    extended = jnp.concatenate([whitened, jnp.ones_like(scaled)], axis=1)
+    amounts = own = scaled * extended
+    if poses.one_window:  # its whitener can wait for the sum, but those of several cannot
+        moments = einsum("fjns,fkns->fjk", amounts, extended)
     else:
-        log_joint, whitened = infer(poses, filters, images)
-    peak = jax.lax.stop_gradient(log_joint.max((0, 1, 3), keepdims=True))
-    unnormalized = jnp.exp(log_joint - peak)
-    total = unnormalized.sum((0, 1, 3), keepdims=True)
-    weights, log_likelihood = weigh((peak + jnp.log(total)).ravel())
-    responsibilities = unnormalized * (weights[None, None, :, None] / total)
-    responsibilities = jax.lax.cond(
-        jnp.isfinite(contrast),
-        lambda: responsibilities.sum((1, 3), keepdims=True) * _tempered(log_joint, contrast),
-        lambda: responsibilities,
-    )
-
-    def one(responsibilities: Array, whitened: Array, whitener: Array) -> tuple:
-        responsibilities = responsibilities[:, None]
-        extended = jnp.concatenate([whitened, jnp.ones_like(responsibilities)], axis=1)
-        amounts = responsibilities * extended
-        own = amounts  # one window's whitener can wait for the sum, but those of several cannot
-        if not poses.one_window:
-            change = jnp.moveaxis(with_mean(whitener), 1, -1)[:, :, :, None]
-            own = (change * amounts[:, :, None]).sum(1)
-        return (
-            poses.accumulate(own, images).swapaxes(1, 2),
-            poses.accumulate(responsibilities, images**2)[:, 0],
-            einsum("fjns,fkns->fjk", amounts, extended)[:, None]
-            if poses.one_window
-            else jnp.moveaxis((amounts[:, :, None] * extended[:, None]).sum(3), -1, 1),
-        )
-
-    cross, squares, moments = over_clusters(one, responsibilities, whitened, filters.whitener)
-    return Statistics(
-        counts=poses.by_member(responsibilities.sum(2)),
-        cross=cross,
-        squares=squares,
-        moments=jax.lax.collapse(moments, 1, 3),
-        log_likelihood=log_likelihood,
-        background=-pull_back((responsibilities, jnp.zeros_like(whitened)))[0].sum(0)
-        if background
-        else None,
-    )
+        change = jnp.moveaxis(with_mean(filters.whitener), 1, -1)[:, :, :, None]
+        own = (change * amounts[:, :, None]).sum(1)
+        moments = jnp.moveaxis((amounts[:, :, None] * extended[:, None]).sum(3), -1, 1)
+        moments = jax.lax.collapse(moments, 0, 2)
+    squares = poses.accumulate(scaled, pixels.squares)[:, 0]
+    gradient = None
+    if background:
+        measured = (poses.render(filters.precision, scaled) * pixels.values).sum(0)
+        predicted = poses.render(filters.linear, own.sum(2, keepdims=True))[0]
+        gradient = poses.usable * (measured - predicted)
+    return {
+        "counts": poses.by_member(shares.sum(1)),
+        "precisions": poses.by_member(scaled[:, 0].sum(1)),
+        "cross": poses.accumulate(own, pixels.values).swapaxes(1, 2),
+        "squares": squares,
+        "moments": moments,
+        "seen": None,
+        "discarded": jax.lax.cond(
+            (pixels.weights < 1).any(),
+            lambda: poses.accumulate(scaled, 1 - pixels.weights)[:, 0],
+            lambda: jnp.zeros_like(squares),
+        ),
+        "background": gradient,
+    }
 
 
-def _refined_sums(
-    refiner: Refiner, images: Float[Array, "n p"], weigh: Callable, background: bool
-) -> Statistics:
-    """Sum the statistics of the images as their likeliest clusters have aligned them."""
-    fits = refiner.fit(images)
-    weights, log_likelihood = weigh(jax.nn.logsumexp(fits.log_joint, 0))
-    shares = (jax.nn.softmax(fits.log_joint, axis=0) * weights[None]).ravel()
-    fits = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), fits)
-    clusters, members = refiner.templates.log_prior.shape
-    owned = jax.nn.one_hot(fits.cluster, clusters, dtype=shares.dtype) * shares[:, None]
-    factors = jnp.concatenate([fits.factors, jnp.ones_like(shares)[:, None]], 1)
-    second = factors[:, :, None] * factors[:, None] + with_mean(fits.covariance[None])[0]
-    second = owned[:, :, None, None] * second.at[:, -1, -1].set(1)[:, None]
-    aligned = fits.seen * fits.predicted + fits.residual
-    squares = (aligned + fits.residual) * fits.predicted + fits.squares
-    moments = einsum("nm,ncjk->cmjk", fits.seen, second)
-    return Statistics(
-        counts=jnp.zeros((clusters, members), shares.dtype)
-        .at[fits.cluster, fits.member]
-        .add(shares),
-        cross=einsum("nm,nck->cmk", aligned, owned[:, :, None] * factors[:, None])[:, None],
-        squares=matmul(owned.T, squares)[:, None],
-        moments=jnp.concatenate([moments, second.sum(0)[:, None]], 1),
-        log_likelihood=log_likelihood,
-        background=matmul(shares, fits.pull) if background else None,
-    )
-
-
-def _tempered(log_joint: Float[Array, "c f n s"], contrast: Any) -> Float[Array, "c f n s"]:
-    """Return P(l | x, cluster), flattened so that the best l leads the average by `contrast` nats.
-
-    Unlike a fixed temperature, this cannot wash a faint template out altogether.
-    """
-    behind = log_joint.max((1, 3), keepdims=True) - log_joint
-    lead = behind.mean((1, 3), keepdims=True, where=behind < -IMPOSSIBLE / 2)
-    return jax.nn.softmax(-behind * (1 / jnp.maximum(lead / contrast, 1)), axis=(1, 3))
-
-
-def _unwhiten(
-    poses: Poses, whitener: Float[Array, "f w k k"], cross: Array, moments: Array
-) -> tuple[Float[Array, "f q k1"], Float[Array, "windows k1 k1"]]:
+def _finished(searcher: Searcher, sums: Statistics) -> Statistics:
     """Return to the factors' own coordinates. Their posterior covariance is I in whitened ones."""
-    change = jax.lax.collapse(with_mean(whitener), 0, 2)
-    size = moments.shape[-1]
-    covariance = jnp.diag(jnp.arange(size) < size - 1)[None] * moments[:, -1:, -1:]
-    moments = matmul(change.swapaxes(1, 2), matmul(moments + covariance, change))
-    return matmul(cross, change) if poses.one_window else cross, moments
+    poses = searcher.poses
+
+    def one(whitener: Array, counts: Array, cross: Array, moments: Array) -> dict[str, Array]:
+        counts = poses.by_slot(counts)
+        counts = counts.sum(1, keepdims=True) if poses.one_window else counts
+        change, size = jax.lax.collapse(with_mean(whitener), 0, 2), moments.shape[-1]
+        moments += jnp.diag(jnp.arange(size) < size - 1)[None] * counts.reshape(-1, 1, 1)
+        return {
+            "cross": matmul(cross, change) if poses.one_window else cross,
+            "moments": matmul(change.swapaxes(1, 2), matmul(moments, change)),
+            "seen": jnp.maximum(poses.spread(counts[:, None])[:, 0], 0),
+        }
+
+    whitener = searcher.filters.whitener
+    return sums.replace(**over_clusters(one, whitener, sums.counts, sums.cross, sums.moments))
+
+
+def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array) -> Statistics:
+    """Sum the statistics of the images as their likeliest clusters have aligned them."""
+    mixture, fits = refiner.searcher.mixture, refiner.fit(images)[0]
+    best, total = refiner.conclude(images, fits)
+    owner = jax.nn.one_hot(best.cluster, len(mixture), dtype=images.dtype)
+    real, sums = _image_sums(total, best.pixels.excess, best.distance, owner, weights)
+
+    shares = (jax.nn.softmax(fits.log_joint, axis=0) * real[None]).ravel()
+    fits = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), fits)
+    owned = jax.nn.one_hot(fits.cluster, len(mixture), dtype=shares.dtype) * shares[:, None]
+    scaled = owned * fits.precision[:, None]
+    factors = jnp.concatenate([fits.factors, jnp.ones_like(shares)[:, None]], 1)
+    second = scaled[:, :, None, None] * (factors[:, :, None] * factors[:, None])[:, None]
+    second += owned[:, :, None, None] * jnp.pad(fits.covariance, [(0, 0), (0, 1), (0, 1)])[:, None]
+    aligned = fits.weights * fits.predicted + fits.residual
+    squares = (aligned + fits.residual) * fits.predicted + fits.squares
+    moments = einsum("nm,ncjk->cmjk", fits.weights, second)
+    places = jnp.zeros_like(mixture.log_prior).at[fits.cluster, fits.member]
+    seen = matmul(owned.T, fits.seen)[:, None]
+    return Statistics(
+        counts=places.add(shares),
+        precisions=places.add(shares * fits.precision),
+        cross=einsum("nm,nck->cmk", aligned, scaled[:, :, None] * factors[:, None])[:, None],
+        squares=matmul(scaled.T, squares)[:, None],
+        moments=jnp.concatenate([moments, second.sum(0)[:, None]], 1),
+        seen=seen,
+        discarded=jnp.zeros_like(seen),  # the weights are in the moments already
+        background=None if mixture.background is None else matmul(scaled.sum(1), fits.gradient),
+        **sums,
+    )

@@ -5,30 +5,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import jax
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _em
 from .._base import checks
-from .._base.compiling import compiled
-from .._base.pytree import is_traced
 from .._base.types import Data, Key, Scalar
 from .._data import Samples, on_own_mesh
 from .._em import Progress
 from ..transforms import Transforms
 from ..transforms.sets import check_set
 from .algorithm import Algorithm, Params
-from .centering import recenter
 from .diagnostics import Info
-from .doubts import background_gain, strays, without
-from .estep import UNTEMPERED, batch_statistics
+from .initialization import continued
 from .limits import FIRST_TRY
-from .model import Mixture, Model, as_mixture, check_model
+from .model import Mixture, Model, as_mixture, learned
 from .priors import Settings
-from .problem import pose_problem
-from .resuming import for_driver
+from .problem import check_resume, checked_start, is_outdated, pose_problem
 from .select import choose
-from .survey import Look, look_at, survey
+from .survey import survey
 
 _LARGE = 2**14  # pixels, from which one start is as good as two
 _LARGE_BANK = 2**21  # members × pixels, from which more starts take too long to be the default
@@ -36,7 +30,7 @@ _LARGE_BANK = 2**21  # members × pixels, from which more starts take too long t
 
 class _Options(TypedDict, total=False):
     key: Key | None
-    background: bool
+    background: bool | None
     refine: bool
     knots: int | Sequence[int] | None
     steps: int
@@ -89,7 +83,7 @@ def fit(
     *,
     key: Key | None = None,
     clusters: int | Literal["auto"] | None = None,
-    background: bool = False,
+    background: bool | None = None,
     refine: bool = False,
     knots: int | Sequence[int] | None = None,
     steps: int = 200,
@@ -113,33 +107,35 @@ def fit(
 ) -> tuple[Model | Mixture, Info]:
     """Find the components of images and, at the same time, how each image was transformed.
 
-    Runs EM on the `Model`. It works under `jit`, `vmap` and `grad`, and is compiled once for each
-    shape of data.
+    It is `init`, and then `e_step` and `m_step` in turn. It works under `jit`, `vmap` and
+    `grad`, and is compiled once for each shape of data.
 
     Args:
         images: `(n, *shape)`; or a stream: a memory map, an HDF5 dataset, or a function that
-            returns a fresh iterator over batches.
+            returns a fresh iterator over batches. NaN is a missing pixel.
         transforms: The transformations that the images may have undergone.
         rank: The number of components. 0 aligns the images to a mean. None chooses it by the
             likelihood of held-out images; under `jit` there are 8, and the spare ones are 0.
         key: Randomizes the start. Without one, the result is deterministic.
         clusters: Fit a `Mixture` of this many TCAs, which clusters the images as it aligns them.
             At rank 0 it is the transformed mixture of Gaussians. `"auto"` chooses the number.
-        background: Learn a pattern that stays with the sensor, such as a glow, stripes or dust.
+        background: A pattern that stays with the sensor, such as a glow, stripes or dust. By
+            default it is learned as far as the data shows one. True learns it without shrinking,
+            and has `align` take it away. False leaves it out.
         refine: Make the poses continuous: fractions of a pixel and of a degree about the members.
         knots: Add a smooth warp to the refined poses, with this many knots: one count, or one
             for each axis.
-        steps: The most EM steps to take.
+        steps: The most steps to take, those of annealing included.
         tol: Stop once a step gains less than this, in nats a pixel. With 0, take all the steps.
-        method: `"fast"`: a regularized M-step with the latent image integrated out, from an
-            aligned start. `"paper"`: the paper's EM from a random start, unregularized.
+        method: `"fast"`: the model with its nuisances and learned priors, annealed. `"paper"`:
+            the paper's Gaussian model and its EM, from a random start.
         restarts: Fit from this many starts, and keep the most likely result. By default 2, or 4
-            for a mixture; but 1 for large images or products, refined poses, the paper's method
-            or a `start`.
+            for a mixture; but 1 for large images or products, a mixture with refined poses, the
+            paper's method or a `start`.
         start: A model to continue from, on these or other images, of any rank and any set of poses.
         min_var: The floor of both variances. By default, 1e-4 of the data's variance.
-        regularization: The strength of the priors on the variances and loadings, which are
-            relative to the data's scale. By default 1; 0 is maximum likelihood.
+        regularization: A factor on the learned priors of the mean, the loadings and the variances.
+            By default 1; 0 is maximum likelihood.
         learn_prior: Learn how probable each transformation is.
         prior_count: A pseudo-count for each transformation, if `learn_prior`. By default 1, or 0
             for `method="paper"`.
@@ -153,8 +149,8 @@ def fit(
         mesh: Split the samples over these devices. If they span processes, each process passes
             its own samples.
         callback: Called with a `Progress` after each step of EM.
-        checkpoint: The same, but also after each of the steps that make a start, when there is no
-            objective yet. This is the one with which to save a long fit.
+        checkpoint: The same, but also after each of the steps that seed a mixture, when there is
+            no objective yet. This is the one with which to save a long fit.
         resume: A `Progress` from an interrupted call with the same arguments.
 
     Returns:
@@ -181,12 +177,13 @@ def fit(
     pixels, begun = math.prod(transforms.shape), None
     count: Any = FIRST_TRY if open_clusters else 1 if clusters is None else clusters
     if start is not None:
-        begun = _checked_start(start, transforms, None if open_clusters else count)
+        begun = checked_start(start, transforms, None if open_clusters else count)
         count = len(begun)
     if restarts is None:
-        once = method == "paper" or start is not None or refine or knots is not None
-        once = once or open_clusters or (pixels >= _LARGE and clusters is None)
-        once = once or (transforms.frames is not None and len(transforms) * pixels >= _LARGE_BANK)
+        large = transforms.frames is not None and len(transforms) * pixels >= _LARGE_BANK
+        slow = large or open_clusters or (clusters is not None and (refine or knots is not None))
+        slow = slow or (pixels >= _LARGE and clusters is None)
+        once = slow or start is not None or method == "paper"
         restarts = 1 if once else 2 if clusters is None else 4
     steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)
     if start is not None and restarts > 1:
@@ -206,9 +203,10 @@ def fit(
         weights=weights,
         batch_size=batch_size,
         mesh=mesh,
+        others=(settings, key, tol, begun),
     )
     key, candidates = checks.random_key(key), None
-    algorithm = Algorithm(problem=problem, settings=settings, key=key, start=begun)
+    algorithm = Algorithm(problem=problem, settings=settings, steps=steps, key=key, start=begun)
     schedule = _em.Schedule(
         steps=steps, restarts=restarts, count=problem.moments.count, tol=tol * pixels
     )
@@ -218,54 +216,35 @@ def fit(
         algorithm = algorithm.replace(problem=problem, start=begun)
         schedule = schedule.replace(restarts=1)
 
-    def finished(params: Params) -> Model | Mixture:
-        mixture = problem.mixture(params)
-        return _only_cluster(mixture) if clusters is None and len(mixture) == 1 else mixture
+    def model_of(params: Params) -> Model | Mixture:
+        return problem.model(params) if clusters is None else problem.mixture(params)
 
     def informed(record: _em.Record) -> Info:
         form: dict[str, Any] = {"backend": problem.backend, "sensor_noise": problem.sensor_noise}
         return Info(**vars(record) | form)
 
-    def run(*watching: Any) -> tuple[Model | Mixture, _em.Record, Look]:
-        params, record = _em.run(algorithm, samples, schedule, *watching)
-        if transforms.every_shift and start is None and method == "fast":
-            mixture = problem.mixture(params)
-            counts = samples.sum(batch_statistics, mixture, UNTEMPERED).counts
-            params = recenter(mixture, counts, False).params
-        return (model := finished(params)), record, look_at(samples, model)
-
-    model, record, look = run(
-        _em.watcher(callback, checkpoint, finished, informed),
-        None if resume is None else for_driver(resume, problem, steps),
-    )
-    doubting = problem.screen is not None and not is_traced(look)
-    if doubting and start is None and (left_out := strays(samples, model, look)).any():
-        samples, count = samples.map(without, left_out), np.asarray(look.weights)[~left_out].sum()
-        problem = problem.replace(moments=problem.moments.replace(count=jax.device_put(count)))
-        algorithm, schedule = algorithm.replace(problem=problem), schedule.replace(count=count)
-        model, record, look = run()
-
-    found = survey(model, look, tol)
-    if problem.screen is None:  # the paper's method, or a class: neither can have a background
-        found = found.replace(pinned=0 * found.pinned, lingering=0 * found.lingering)
-    elif doubting:
-        gain = background_gain(samples, algorithm, found, record.restarts)
-        found = found.replace(background_gain=gain)
-    info = informed(record).replace(survey=found, candidates=candidates)
+    if resume is not None:
+        resume = _resumed(resume, algorithm)
+    watcher = _em.watcher(callback, checkpoint, model_of, informed)
+    params, record = _em.run(algorithm, samples, schedule, watcher, resume)
+    model = model_of(params | {"schedule": None})
+    info = informed(record).replace(survey=survey(samples, model, tol), candidates=candidates)
     if not isinstance(images, Samples):  # a classifier speaks for all its classes
         checks.announce(info)
     return model, info
 
 
-@compiled
-def _only_cluster(mixture: Mixture) -> Model:
-    return mixture[0]
+def _resumed(resume: Progress, algorithm: Algorithm) -> Progress:
+    """Return a user's progress as the loop takes it.
 
-
-def _checked_start(start: Model | Mixture, transforms: Transforms, clusters: Any) -> Mixture:
-    check_model(start)
-    mixture = as_mixture(start)
-    found = len(mixture), mixture.transforms.shape
-    if found != (needed := (clusters or len(mixture), transforms.shape)):
-        raise ValueError(f"start has (clusters, shape) = {found}, but the fit has {needed}.")
-    return mixture
+    An outdated checkpoint's model is taken as a start, and its unfinished start is begun again.
+    """
+    problem, settings, steps = algorithm.problem, algorithm.settings, algorithm.steps
+    check_resume(resume, problem, steps)
+    progress = _em.translated(resume, lambda model: learned(as_mixture(model)), lambda info: info)
+    if not is_outdated(resume, problem):
+        return progress
+    if resume.start_step:
+        return progress.replace(model=None, start_step=0)
+    start = as_mixture(resume.model)
+    return progress.replace(model=continued(start, problem, settings, steps, algorithm.key))

@@ -1,6 +1,7 @@
-"""Draw images from a model, and choose a readable basis for its components."""
+"""Draw images from a model, and rotate its components."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from .._base import checks
 from .._base.compiling import compiled
 from .._base.types import Key
 from ..linalg import eigh, einsum, matmul, orthonormalize, positive_peak
-from .model import Mixture, Model, as_mixture, check_model
+from .model import Mixture, Model, as_mixture, check_model, pixel_variances
 
 
 def sample(
@@ -22,7 +23,8 @@ def sample(
         model: The model to draw from.
         n: How many images.
         key: A JAX random key, or a seed.
-        noise: Add the latent noise and, in the observed frame, the sensor noise.
+        noise: Add each image's gain and level, the latent noise and, in the observed frame, the
+            sensor noise. No junk and no outlying pixels are drawn.
         transform: Apply a transformation from the prior. Otherwise the images are latent ones.
     """
     check_model(model)
@@ -34,10 +36,12 @@ def _sample(model: Model | Mixture, key: Array, n: int, noise: bool, transform: 
     mixture = as_mixture(model)
 
     def one(key: Array) -> Array:
-        cluster_key, factor_key, member_key, noise_key = jax.random.split(key, 4)
+        cluster_key, factor_key, member_key, noise_key, own_key = jax.random.split(key, 5)
         k = jax.random.categorical(cluster_key, mixture.log_weights)
         factors = jax.random.normal(factor_key, (mixture.rank,), mixture.mean.dtype)
-        image = mixture.mean[k] + einsum("k,k...->...", factors, mixture.loadings[k])
+        gain, level, spread = _nuisances(mixture, k, own_key) if noise else (1, 0, 1)
+        image = gain * mixture.mean[k]
+        image += spread * einsum("k,k...->...", factors, mixture.loadings[k])
         variance = mixture.latent_var[k]
         if transform:
             member = jax.random.categorical(member_key, mixture.log_prior[k])
@@ -45,10 +49,35 @@ def _sample(model: Model | Mixture, key: Array, n: int, noise: bool, transform: 
             variance = mixture.transforms.apply(variance, member) + mixture.noise_var[k]
             image += 0 if mixture.background is None else mixture.background
         if noise:
-            image += jnp.sqrt(variance) * jax.random.normal(noise_key, image.shape, image.dtype)
+            draws = jax.random.normal(noise_key, image.shape, image.dtype)
+            image += level + spread * jnp.sqrt(variance) * draws
         return image
 
     return jax.vmap(one)(jax.random.split(key, n))
+
+
+def _nuisances(mixture: Mixture, cluster: Array, key: Array) -> tuple[Any, Any, Any]:
+    """Draw an image's gain, its level, and the scale of all that is random in it."""
+    if mixture.nuisance is None:
+        return 1, 0, 1
+    first, second = jax.random.split(key)
+    dof, root = mixture.nuisance.dof[cluster], mixture.nuisance.brightness[cluster]
+    spread = jnp.sqrt(dof / jax.random.chisquare(first, dof, dtype=dof.dtype))
+    gain, level = spread * matmul(root, jax.random.normal(second, (2,), root.dtype))
+    return 1 + gain, level, spread
+
+
+@compiled
+def strongest(mixture: Mixture, rank: Any) -> Mixture:
+    """Rotate the components to their principal axes; those after `rank` become noise, and 0."""
+    loadings = jax.lax.collapse(mixture.loadings, 2)
+    overlaps = matmul(loadings / pixel_variances(mixture)[:, None], loadings.swapaxes(1, 2))
+    loadings = matmul(jax.vmap(eigh)(overlaps)[1].swapaxes(1, 2), loadings)
+    kept = loadings * (jnp.arange(mixture.rank) < rank)[None, :, None]
+    lost = ((loadings - kept) ** 2).sum(1).reshape(mixture.latent_var.shape)
+    return mixture.replace(
+        loadings=kept.reshape(mixture.loadings.shape), latent_var=mixture.latent_var + lost
+    )
 
 
 @partial(jax.jit, static_argnames="steps")

@@ -14,8 +14,7 @@ from ..transforms.sets import check_crop, middle_of
 from .data import load_for
 from .evidence import Evidence, summarize
 from .model import Mixture, Model, check_model
-
-_ABSENT: Any = None
+from .posterior import leverage
 
 
 class Posterior(PyTree):
@@ -43,17 +42,21 @@ class Match(PyTree):
         factors: `(n, rank)`: the posterior mean of the factors, given both.
         offsets: `(n, axes)`: the shift in pixels, with the set's signs. It is continuous if the
             model refines its poses, and then includes the mean of any warp.
-        angles: `(n,)`: the turn in degrees, likewise; 0 if the set has no rotations.
-        outlier: `(n,)`: the probability that the image belongs to no pose or cluster.
+        angles: `(n,)`: the rotation in degrees, likewise; 0 if the set has no rotations.
+        gain: `(n,)`: the factor on the mean, which fades as a movie bleaches.
+        level: `(n,)`: what is added to every pixel.
+        outlier: `(n,)`: the probability that the image is junk: noise, a blank or saturated.
     """
 
     index: Int[Array, "..."]
     probability: Float[Array, "..."]
     cluster: Int[Array, "..."]
     factors: Float[Array, "..."]
-    offsets: Float[Array, "..."] = _ABSENT
-    angles: Float[Array, "..."] = _ABSENT
-    outlier: Float[Array, "..."] = _ABSENT
+    offsets: Float[Array, "..."]
+    angles: Float[Array, "..."]
+    gain: Float[Array, "..."]
+    level: Float[Array, "..."]
+    outlier: Float[Array, "..."]
 
 
 def over_images(summary: Callable[[Evidence], Any], model: Model | Mixture, images: Data) -> Any:
@@ -62,9 +65,10 @@ def over_images(summary: Callable[[Evidence], Any], model: Model | Mixture, imag
 
 
 def log_prob(model: Model | Mixture, images: Data) -> Float[Array, " p"]:
-    """Return each image's log density, log Σ_l p(image, l), with the exact determinant.
+    """Return each image's log density, log Σ_l p(image, l), or a lower bound on it.
 
-    Continuous poses are integrated out approximately, about the best one.
+    It is exact for an image with no NaN whose noise stays short of the heavy tails. Continuous
+    poses are integrated out approximately, about the best one.
     """
     return over_images(Evidence.log_prob, model, images)
 
@@ -76,11 +80,14 @@ def posterior(model: Model | Mixture, images: Data) -> Posterior:
 
 
 def _posterior(evidence: Evidence) -> Posterior:
-    factors = einsum("cfsjk,cfjns->nckfs", evidence.whitener, evidence.whitened)
+    searcher, whitened = evidence.searcher, evidence.whitened
+    (c, f, j, _, s), rank = whitened.shape, evidence.mixture.rank
+    whitener = jnp.broadcast_to(searcher.filters.whitener[..., :rank], (c, f, s, j, rank))
+    factors = einsum("cfsjk,cfjns->nckfs", whitener, whitened)
     clusters = jax.nn.softmax(evidence.by_cluster)
     return Posterior(
         responsibilities=clusters[..., None] * jnp.exp(evidence.by_member),
-        factors=evidence.poses.by_member(factors).swapaxes(2, 3),
+        factors=searcher.poses.by_member(factors).swapaxes(2, 3),
     )
 
 
@@ -91,41 +98,66 @@ def match(model: Model | Mixture, images: Data) -> Match:
 
 def match_of(evidence: Evidence) -> Match:
     """Return the match of a chunk."""
-    offsets, angles = evidence.parameters()
+    (offsets, angles), (gain, level) = evidence.parameters(), evidence.brightness()
     return Match(
         index=evidence.index,
         probability=evidence.probability(),
-        cluster=evidence.cluster,
-        factors=evidence.factors(),
+        cluster=evidence.best.cluster,
+        factors=evidence.best.factors[:, : evidence.mixture.rank],
         offsets=offsets,
         angles=angles,
-        outlier=evidence.outlier(),
+        gain=gain,
+        level=level,
+        outlier=evidence.density.junk,
     )
 
 
-def scores(model: Model | Mixture, images: Data) -> Float[Array, "p rank"]:
+def scores(
+    model: Model | Mixture, images: Data, *, in_sample: bool = False
+) -> Float[Array, "p rank"]:
     """Return each image's factors in its most likely pose.
 
     A mean over the poses would blur a posterior with several peaks.
+
+    Args:
+        model: A fitted model.
+        images: `(n, *shape)`, or a stream.
+        in_sample: Whether these are the images that were fitted. The components lean toward their
+            noise, so their scores are corrected to the scale of new images'.
     """
-    return match(model, images).factors
+    if not in_sample:
+        return match(model, images).factors
+    check_model(model)
+    if model.smoothness is None or model.count is None:
+        raise ValueError("in_sample needs a model that this version fitted with method='fast'.")
+    return over_images(_in_sample, model, images)
+
+
+def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
+    """Take away what an image's own noise in the loadings adds to its projection on them."""
+    rank, best = evidence.mixture.rank, evidence.best
+    own = leverage(evidence.mixture)[best.cluster, 0, :1] * best.factors[:, :rank]
+    return best.factors[:, :rank] - (evidence.covariance()[:, :rank, :rank] * own[:, None]).sum(2)
 
 
 def denoise(model: Model | Mixture, images: Data) -> Float[Array, "p ..."]:
-    """Return each image's low-rank part, Γ_l (mean + factors · loadings), on any background."""
+    """Return each image as the model predicts it: in its pose and brightness, on the background."""
     return over_images(_denoise, model, images)
 
 
 def _denoise(evidence: Evidence) -> Float[Array, "n ..."]:
-    background = evidence.mixture.background
-    return evidence.observed() + (0 if background is None else background[None])
+    model = evidence.mixture
+    images = model.center + model.scale * evidence.predicted().reshape(-1, *model.transforms.shape)
+    return images if model.background is None else images + model.background[None]
 
 
 def align(model: Model | Mixture, images: Data, *, crop: bool = False) -> Float[Array, "p ..."]:
-    """Return the images in the latent frame, with their pose undone and any background removed.
+    """Return the images in the latent frame, with their pose undone.
 
-    Latent pixels that an image does not show, or shows through the mask, take the model's
-    prediction. Under interpolation only the residual is resampled, so structure is not blurred.
+    The measured pixels are moved, and none is mended. The background is taken away only if the fit
+    had `background=True`. Latent pixels that an image does not show, or that are masked or missing,
+    take the model's prediction. Under interpolation only the residual is resampled, so structure
+    is not blurred.
 
     Args:
         model: A fitted model.
@@ -139,7 +171,11 @@ def align(model: Model | Mixture, images: Data, *, crop: bool = False) -> Float[
 
 
 def _align(evidence: Evidence) -> Float[Array, "n ..."]:
-    return evidence.latent() + evidence.residual()
+    model, kept = evidence.mixture, jnp.zeros((), evidence.images.dtype)
+    if model.background is not None and model.background_var is not None:
+        kept = model.background.reshape(1, -1) / model.scale
+    aligned = evidence.aligned(kept).reshape(-1, *model.transforms.latent_shape)
+    return model.center + model.scale * aligned
 
 
 def _cropped(evidence: Evidence) -> Float[Array, "n ..."]:

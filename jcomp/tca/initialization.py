@@ -1,40 +1,33 @@
-"""Where EM begins: the paper's random start, or images that are aligned to their mean first."""
+"""Where EM begins: at the paper's random model, at a reference for registration, or at a start."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._base import checks
-from .._base.compiling import compiled
-from .._base.control import repeat
+from .._base.compiling import compiled, seldom
 from .._base.types import Data, Key, Scalar
 from .._data import Samples
 from .._em.starts import Take, unwatched
 from ..transforms import Transforms
-from ..transforms.maps import Affine
-from .adapting import floored
-from .components import with_components
-from .data import draw
-from .growth import or_grown
-from .guesses import at_random, from_images
-from .guide import guided
-from .model import Mixture, Model
+from .generate import strongest
+from .model import Mixture, Model, Nuisance, Smoothness, learned
 from .priors import Settings
 from .problem import Problem, pose_problem
+from .reference import from_images
+from .robust import DOFS, TAILS
+from .schedule import Schedule
 from .seeding import seeded
-from .stepping import aligning_step, plain_step, taken_by
+from .smoothness import BANDS
 
-_TEMPERED_STEPS = 12
-_GUIDED = [1e3, 1e4, np.inf, np.inf]  # the contrasts of the steps that follow those
-_SURE = 30  # the contrast from which an image's best pose means something
-_REFINED_STEPS, _WARPED_STEPS = 2, 8
-_AGREEING = 4  # times the variance between images: that within their mean
-_NUDGE = 0.25  # pixels
+_PAPER_REACH = 0.15  # of the paper's random mean and loadings, in pixel deviations
+_FIRST_GAIN = 0.05  # its deviation. A bolder one would let an image match the mean's negative.
 
 
 def init(
@@ -44,9 +37,10 @@ def init(
     *,
     key: Key | None = None,
     method: str = "fast",
-    background: bool = False,
+    background: bool | None = None,
     refine: bool = False,
     knots: int | Sequence[int] | None = None,
+    steps: int = 200,
     min_var: Scalar | None = None,
     regularization: Scalar | None = None,
     mask: ArrayLike | None = None,
@@ -57,7 +51,8 @@ def init(
     """Return the model from which `fit`, with the same options, takes its first step.
 
     With `method="paper"` the parameters are random, guided by each pixel's mean and variance.
-    Otherwise the images are aligned to their mean, and the components are those of what is left.
+    Otherwise the mean is a rough reference, and the model carries a `schedule`: its first steps
+    register the images, and the components then join in. That is shortened to fit in `steps`.
     """
     settings = Settings.of(method, False, min_var, regularization, None)
     samples, problem = pose_problem(
@@ -73,76 +68,133 @@ def init(
         knots=knots,
         weights=weights,
     )
-    return first_model(samples, problem, settings, checks.random_key(key), 0, unwatched)[0]
+    steps, key = checks.whole("steps", steps, 1), checks.random_key(key)
+    params = first_params(samples, problem, settings, steps, key, 0, unwatched)
+    return problem.model(params)
 
 
-def first_model(
+def first_params(
     samples: Samples,
     problem: Problem,
     settings: Settings,
+    steps: int,
     key: Array | None,
     restart: Any,
     take: Take,
-) -> Mixture:
-    """Return the start of one restart."""
-    mixture, random, fraction, key = at_random(problem, settings, key, restart)
+) -> dict[str, Any]:
+    """Return the learned fields with which a restart begins."""
+    if problem.clusters == 1:
+        return _first(problem, settings, Schedule.of(steps, problem.rank), key, restart)
+    key = _own_key(key, restart)
+    seeds = seeded(samples, problem, settings, key, take)
+    return _continued(seeds, problem, settings, Schedule.of(steps, problem.rank, 0, True), key)
+
+
+@compiled
+@seldom
+def _first(
+    problem: Problem, settings: Settings, schedule: Schedule, key: Array | None, restart: Any
+) -> dict[str, Any]:
+    moments, noise = problem.moments, _noise(problem, _own_key(key, restart))
     if settings.method == "paper":
-        return mixture.replace(loadings=random)
-    settings = settings.replace(learn_prior=False)
-    if problem.clusters > 1:
-        mixture = seeded(samples, problem, settings, key, take)
-    elif problem.background:
-        mixture = from_images(problem, settings, draw(samples, fraction))
-
-    def align(mixture: Mixture, plan: tuple) -> Mixture:
-        contrast, *guiding = plan
-        guide, sure = _guide(mixture, *guiding), contrast > _SURE
-        return aligning_step(samples, guide, settings, _sharpened(contrast, problem), sure)
-
-    def settle(mixture: Mixture, _: Any) -> Mixture:
-        return plain_step(samples, mixture, settings)
-
-    if problem.clusters == 1 or problem.background:
-        mixture = repeat(taken_by(take, align), mixture, _plan(problem))
-    mixture = mixture.replace(refine=problem.refine, knots=problem.knots)
-    if problem.rank == 0 and problem.knots is None:
-        return mixture
-    steps = _WARPED_STEPS if problem.knots else _REFINED_STEPS if problem.refine else 1
-    mixture = repeat(taken_by(take, settle), mixture, np.arange(steps))
-    if problem.rank == 0:
-        return mixture
-    direct = floored(with_components(samples, mixture, problem.rank), settings)
-    if problem.refine or problem.background or len(problem.transforms) == 1:
-        return direct
-    return or_grown(samples, direct, mixture, random, settings, take)
+        mixture = from_images(problem, settings, moments.mean[None])
+        noise *= _PAPER_REACH * jnp.sqrt(mixture.latent_var)[:, None]
+        return learned(mixture.replace(mean=mixture.mean + noise[:, -1], loadings=noise[:, :-1]))
+    assert moments.changes is not None
+    assert moments.spikes is not None
+    # The restarts take turns. One image less what is steady is sharp, and free of the sensor's
+    # pattern. The mean is less noisy and less peculiar, but has to be tempered into focus.
+    single = restart % 2 == 0
+    steady = single | bool(problem.background)
+    reference = moments.mean + single * moments.changes[restart // 2 % len(moments.changes)]
+    pattern = None
+    if moments.pattern is not None:
+        reference += steady * moments.spikes
+        pattern = steady * (moments.pattern + moments.spikes)
+    rows = schedule.rows.replace(lead=jnp.where(steady, jnp.inf, schedule.rows.lead))
+    mixture = from_images(problem, settings, reference[None], pattern)
+    return _completed(mixture, problem, noise, schedule.replace(rows=rows))
 
 
-def _plan(problem: Problem) -> tuple[np.ndarray, ...]:
-    """Return each step's contrast in nats, whether it trusts the mean's noise, and its nudge."""
-    first, last = (4, 60) if problem.background else (1, 100)
-    if problem.clusters > 1:  # seeded means are aligned already
-        first = last
-    contrasts = np.append(np.geomspace(first, last, _TEMPERED_STEPS), _GUIDED)
-    guided_step = np.arange(len(contrasts)) - _TEMPERED_STEPS
-    return tuple(np.array([contrasts, guided_step < 0, _NUDGE * (guided_step == 1)], np.float32))
+def continued(
+    start: Mixture, problem: Problem, settings: Settings, steps: int, key: Array | None
+) -> dict[str, Any]:
+    """Return the learned fields of a start that may have other poses, noise, rank or data."""
+    return _continued(start, problem, settings, Schedule.of(steps, problem.rank, start.rank), key)
 
 
 @compiled
-def _sharpened(contrast: Any, problem: Problem) -> Array:
-    """Temper less where the images nearly agree: it would smear a thin line beyond recovery."""
-    changing = jnp.maximum(problem.moments.variance.mean(), 1e-6)
-    odds = jax.lax.stop_gradient((problem.moments.mean**2).mean() / changing)
-    return contrast * jnp.maximum(odds * (not problem.background) / _AGREEING, 1).astype("f4") ** 3
+@seldom
+def _continued(
+    start: Mixture, problem: Problem, settings: Settings, schedule: Schedule, key: Array | None
+) -> dict[str, Any]:
+    transforms, dtype, clusters = problem.transforms, problem.moments.mean.dtype, len(start)
+    if start.rank > problem.rank:
+        start = strongest(start, problem.rank)
+    params = learned(start) | {"loadings": start.loadings[:, : problem.rank], "schedule": None}
+    params = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), params)
+    for name in "mean", "loadings", "latent_var":
+        params[name] = _reframed(params[name], transforms.latent_shape)
+    noise = params["noise_var"].reshape(clusters, -1)
+    if problem.sensor_noise == "scalar":
+        params["noise_var"] = noise.mean(1)
+    else:
+        noise = jnp.broadcast_to(noise, (clusters, math.prod(transforms.shape)))
+        params["noise_var"] = noise.reshape(clusters, *transforms.shape)
+    floor = settings.floor(problem.moments.scale) * problem.moments.scale**2
+    params |= {name: jnp.maximum(params[name], floor) for name in ("latent_var", "noise_var")}
+    if (members := len(transforms)) != len(start.transforms):
+        params["log_prior"] = jnp.full((clusters, members), -math.log(members), dtype)
+
+    mixture, random = problem.mixture(params), _noise(problem, _own_key(key, 0))
+    params = _completed(mixture, problem, random, schedule)
+    if settings.method == "paper":
+        params |= {"nuisance": None, "smoothness": None, "schedule": None}
+    return params
 
 
-@compiled
-def _guide(mixture: Mixture, trust: Any, nudge: Any) -> Mixture:
-    """Filter the mean, and move it a little.
+def _completed(
+    mixture: Mixture, problem: Problem, noise: Array, schedule: Schedule
+) -> dict[str, Any]:
+    """Add what the problem has and the mixture lacks. New loadings are random."""
+    moments, ones = problem.moments, jnp.ones_like(mixture.log_weights)
+    new = noise[:, mixture.rank : -1] * jnp.sqrt(mixture.latent_var)[:, None]
+    brightness = jnp.array([[_FIRST_GAIN, 0], [-_FIRST_GAIN * moments.center, moments.scale]])
+    nuisance = Nuisance(
+        brightness=ones[:, None, None] * brightness[None].astype(ones.dtype),
+        dof=DOFS[0] * ones,
+        tail=TAILS[1] * ones,
+        junk=ones * 0.5 / (moments.count + 1),
+    )
+    unknown = jnp.zeros((len(mixture), 2, BANDS), ones.dtype)
+    background = mixture.background
+    if background is None:
+        background = jnp.zeros(problem.transforms.shape, ones.dtype)
+    return learned(mixture) | {
+        "loadings": jnp.concatenate([mixture.loadings, new], axis=1),
+        "nuisance": mixture.nuisance or nuisance,
+        "smoothness": Smoothness(precision=unknown, wiener=unknown),
+        "background": None if problem.background is False else background,
+        "background_var": (background**2).mean() if problem.background is None else None,
+        "schedule": jax.tree.map(jnp.asarray, schedule),
+    }
 
-    A mean that has formed halfway between two pixels splits the images evenly, and so stays there.
-    """
-    mean, maps = guided(mixture, trust).mean, mixture.transforms.maps
-    if isinstance(maps, Affine):
-        for axis, shifted in enumerate((maps.translations != 0).any(0), 1):
-            mean += nudge * shifted * (jnp.roll(mean, 1, axis) - mean)
-    return mixture.replace(mean=mean)
+
+def _own_key(key: Array | None, restart: Any) -> Array:
+    return jax.random.fold_in(jax.random.key(0) if key is None else key, restart)
+
+
+def _noise(problem: Problem, key: Array) -> Float[Array, "c k1 ..."]:
+    """Return uniform noise for the loadings and the mean."""
+    # One flat draw in float32 compiles quickest, and starts both precisions alike.
+    shape = (problem.clusters, problem.rank + 1, *problem.transforms.latent_shape)
+    draws = jax.random.uniform(key, (math.prod(shape) + 1,), np.float32)
+    return (2 * draws[:-1] - 1).reshape(shape).astype(problem.moments.mean.dtype)
+
+
+def _reframed(images: Array, shape: tuple[int, ...]) -> Array:
+    """Crop the last axes about their middle, or repeat their edges."""
+    for axis, size in enumerate(shape, -len(shape)):
+        if (had := images.shape[axis]) != size:
+            images = jnp.take(images, jnp.arange(size) + (had - size) // 2, axis, mode="clip")
+    return images

@@ -1,10 +1,11 @@
-"""The joint probability of an image and a transformation, as matrix products (paper, §2.1–2.2).
+"""The likelihood of an image under every transformation, as matrix products (paper, §2.1–2.2).
 
 Given l, the model is a factor analyser with the basis W_l = Γ_l [Λ μ] and pixel precisions p_l.
-With the posterior covariance of the factors written as S_l = U_lᵀ U_l,
+The gain and the level are two more factors, so here Λ includes their loadings. With the posterior
+covariance of the factors written as S_l = U_lᵀ U_l,
 
     v_l = U_l Λ_lᵀ (p_l ∘ (x − μ_l))            E[factors | x, l] = U_lᵀ v_l
-    log p(x | l) = ½ Σ log(p_l / 2π) + log|U_l| − ½ p_l · (x − μ_l)² + ½ ‖v_l‖²
+    d_l = p_l · (x − μ_l)² − ‖v_l‖²             log p(x | l) = ½ Σ log(p_l / 2π) + log|U_l| − ½ d_l
 
 Expanding the square leaves only inner products of x and x² with fixed filters, so nothing of
 size samples × transformations × pixels is ever formed.
@@ -22,6 +23,7 @@ from .._base.pytree import PyTree
 from .._poses import Poses, poses_of
 from ..linalg import einsum, inverse_cholesky
 from .model import Mixture, Standard, standardize
+from .robust import student
 
 IMPOSSIBLE = -1e30  # a log probability that is finite, so that differences of it are too
 
@@ -58,27 +60,35 @@ class View(PyTree):
 class Filters(PyTree):
     """All that does not depend on the image, for one cluster or along a leading axis of them."""
 
-    linear: Float[Array, "*c f k1 q"]  # p_l ∘ W_l; with one window, Λ_l is Λ_l U_lᵀ already
+    linear: Float[Array, "*c f j1 q"]  # p_l ∘ W_l; with one window, Λ_l is Λ_l U_lᵀ already
     precision: Float[Array, "*c f 1 q"]
-    whitener: Float[Array, "*c f w k k"]  # U_l
-    bias: Float[Array, "*c f k w"]  # U_l Λ_lᵀ (p_l ∘ μ_l)
-    normalizer: Float[Array, "*c f w"]  # log p(x | l) at x = μ_l
+    whitener: Float[Array, "*c f w j j"]  # U_l
+    bias: Float[Array, "*c f j w"]  # U_l Λ_lᵀ (p_l ∘ μ_l)
+    normalizer: Float[Array, "*c f w"]  # the Gaussian's log p(x | l) at x = μ_l
     energy: Float[Array, "*c f w"]  # p_l · μ_l²
     log_prior: Float[Array, "*c f s"]  # of the cluster and the transformation together
+    dof: Float[Array, "*c"] | None
 
 
-def prepare(mixture: Mixture) -> tuple[Poses, Filters]:
-    """Return a mixture's back end, and the filters of all its clusters."""
-    view = View.of(mixture)
-    filters = jax.vmap(_filters, (None, 0))(view, standardize(mixture))
-    return view.poses, filters.replace(
-        normalizer=filters.normalizer - view.poses.usable.sum() * jnp.log(mixture.scale),
+class Likelihoods(PyTree):
+    """Standard images under every cluster, frame and lag."""
+
+    log_likelihood: Float[Array, "c f n s"]
+    distance: Float[Array, "c f n s"]  # d_l
+    whitened: Float[Array, "c f j n s"]  # v_l
+
+
+def prepare(view: View, mixture: Mixture) -> Filters:
+    """Return the filters of all of a mixture's clusters."""
+    filters = over_clusters(lambda model: _filters(view, model), standardize(mixture))
+    return filters.replace(
         log_prior=filters.log_prior + jax.nn.log_softmax(mixture.log_weights)[:, None, None],
+        dof=None if mixture.nuisance is None else mixture.nuisance.dof,
     )
 
 
 def _filters(view: View, model: Standard) -> Filters:
-    poses, basis = view.poses, view.basis(model.basis)
+    poses, basis = view.poses, model.extend(view.basis(model.basis))
     _, precision = view.variances(model)
     weighted = precision[..., None] * basis
     gram = poses.gram(weighted, basis)
@@ -95,32 +105,36 @@ def _filters(view: View, model: Standard) -> Filters:
         normalizer=(log_precision - log_det) / 2,
         energy=gram[..., -1, -1],
         log_prior=poses.by_slot(model.log_prior),
+        dof=None,
     )
 
 
 def with_mean(matrices: Float[Array, "f w k k"]) -> Float[Array, "f w k1 k1"]:
     """Extend maps of the factors to [factors; 1], leaving the 1 alone."""
-    return jnp.pad(matrices, [(0, 0), (0, 0), (0, 1), (0, 1)]).at[..., -1, -1].set(1)
+    last = jnp.arange(matrices.shape[-1] + 1) == matrices.shape[-1]
+    padded = jnp.pad(matrices, [(0, 0), (0, 0), (0, 1), (0, 1)])
+    return jnp.where(last[None, None, :, None] & last[None, None, None], 1, padded)
 
 
-def infer(
-    poses: Poses, filters: Filters, images: Float[Array, "n p"]
-) -> tuple[Float[Array, "c f n s"], Float[Array, "c f k n s"]]:
-    """Return log p(x, cluster, l), and v, for standard images."""
+def log_likelihoods(
+    poses: Poses, filters: Filters, values: Float[Array, "n p"], squares: Float[Array, "n p"]
+) -> Likelihoods:
+    """Try every cluster and pose on standard images, given with their squares."""
 
-    def one(filters: Filters) -> tuple[Array, Array]:
-        linear = poses.correlate(filters.linear, images)
-        quadratic = poses.correlate(filters.precision, images**2)[:, 0]
+    def one(filters: Filters) -> tuple[Array, Array, Array]:
+        linear = poses.correlate(filters.linear, values)
+        quadratic = poses.correlate(filters.precision, squares)[:, 0]
         whitened = linear[:, :-1]
         if not poses.one_window:
             whitener = jnp.moveaxis(filters.whitener, 1, -1)[:, :, :, None]
             whitened = (whitener * whitened[:, None]).sum(2)
         whitened -= filters.bias[:, :, None]
-        fit = linear[:, -1] + ((whitened**2).sum(1) - quadratic) / 2
-        constant = filters.normalizer - filters.energy / 2 + filters.log_prior
-        return fit + constant[:, None], whitened
+        distance = quadratic - 2 * linear[:, -1] + filters.energy[:, None] - (whitened**2).sum(1)
+        fit = student(distance, poses.usable.sum(), filters.dof)
+        return filters.normalizer[:, None] + fit, distance, whitened
 
-    return over_clusters(one, filters)
+    log_likelihood, distance, whitened = over_clusters(one, filters)
+    return Likelihoods(log_likelihood=log_likelihood, distance=distance, whitened=whitened)
 
 
 def over_clusters(function: Callable[..., Any], *trees: Any) -> Any:

@@ -13,10 +13,39 @@ from .._base import checks
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from ..transforms import Transforms
-from .screening import Screen
+from .schedule import PLAIN, Schedule, Stage
 
-_LEARNED = ("mean", "loadings", "latent_var", "noise_var", "log_prior")
+_PARAMS = ("mean", "loadings", "latent_var", "noise_var", "log_prior")
+_PER_CLUSTER = (*_PARAMS, "nuisance", "smoothness")
 DROPPED = -1e9  # the log weight of a cluster that no likelihood, and no M-step, brings back
+
+
+class Nuisance(PyTree):
+    """The priors on what differs between images and is of no interest.
+
+    Attributes:
+        brightness: `(2, 2)`: a square root of the covariance of an image's gain and level.
+        dof: The degrees of freedom of Student's t over images. With few, their noise scales differ.
+        tail: The number of deviations beyond which a pixel's noise has power-law tails.
+        junk: The share of the images that show nothing.
+    """
+
+    brightness: Float[Array, "..."]
+    dof: Float[Array, "..."]
+    tail: Float[Array, "..."]
+    junk: Float[Array, "..."]
+
+
+class Smoothness(PyTree):
+    """The prior on the latent images, by band of frequencies: a row for the loadings, and the mean.
+
+    Attributes:
+        precision: `(2, bands)`: of each cosine's coefficient, in units of the data's scale.
+        wiener: `(2, bands)`: the share of each coefficient that the data determines.
+    """
+
+    precision: Float[Array, "..."]
+    wiener: Float[Array, "..."]
 
 
 class _Parameters(PyTree):
@@ -29,17 +58,20 @@ class _Parameters(PyTree):
     mask: Bool[Array, "..."] | None = None
     center: Float[Array, ""] | float = 0.0
     scale: Float[Array, ""] | float = 1.0
+    nuisance: Nuisance | None = None
+    smoothness: Smoothness | None = None
     background: Float[Array, "..."] | None = None
-    screen: Screen | None = None
+    background_var: Float[Array, ""] | None = None
     count: Float[Array, ""] | float | None = None
+    schedule: Schedule | None = None
     refine: bool = static(default=False)
     knots: tuple[int, ...] | None = static(default=None)
 
     @property
     def params(self) -> dict[str, Array]:
         """The learned arrays, for `jax.grad` and optax. `replace(**params)` puts them back."""
-        fixed = {} if self.background is None else {"background": self.background}
-        return {name: getattr(self, name) for name in _LEARNED} | fixed
+        shared = {} if self.background is None else {"background": self.background}
+        return {name: getattr(self, name) for name in _PARAMS} | shared
 
     @property
     def rank(self) -> int:
@@ -51,12 +83,11 @@ class Model(_Parameters):
     """A transformed component analyser, in the data's units.
 
         factors ~ N(0, I)
-        latent  ~ N(mean + factors · loadings, diag(latent_var))
         l       ~ softmax(log_prior)
-        image   ~ N(Γ_l latent + background, diag(noise_var))
+        image   = Γ_l (gain · mean + factors · loadings) + level + background + noise
 
-    Where Γ_l interpolates, the variance map is warped like the image: given l and the factors,
-    the pixels are independent with variances Γ_l latent_var + noise_var.
+    The noise is independent between pixels, with variances Γ_l latent_var + noise_var. `nuisance`
+    gives each image its gain, its level and its noise scale, and gives the noise heavy tails.
 
     Attributes:
         mean: `latent_shape`.
@@ -66,12 +97,15 @@ class Model(_Parameters):
         log_prior: `(L,)`.
         transforms: The set Γ.
         mask: True at the observed pixels that count, or None for all.
-        center: The training data's mean, which is subtracted before anything is squared.
-        scale: Its standard deviation: the unit of the default floor and of the regularizer.
+        center: The training data's typical value, which is subtracted before anything is squared.
+        scale: Its typical deviation: the unit of the default floor.
+        nuisance: A `Nuisance`. With None, as in the paper, the gain is 1, the level is 0 and the
+            noise is Gaussian.
+        smoothness: The learned prior on the mean and the loadings, or None.
         background: `shape`: the pattern that stays with the sensor, or None.
-        screen: What counts as a stuck pixel or a cosmic ray, which are repaired before the model
-            sees an image; or None, to take images as they come.
-        count: How many images were fitted, which tells how noisy the mean is.
+        background_var: The learned variance that shrinks it. It is None under `background=True`.
+        count: How many images were fitted.
+        schedule: The annealing that the next steps follow. It is None once `fit` has finished.
         refine: Whether poses are continuous.
         knots: How many knots the smooth warp has on each axis, or None.
     """
@@ -97,11 +131,7 @@ class Mixture(_Parameters):
         return len(self.log_weights)
 
     def __getitem__(self, cluster: int) -> Model:
-        cluster = range(len(self))[cluster]
-        own = {name: getattr(self, name)[cluster] for name in _LEARNED}
-        if self.count is not None:
-            own["count"] = self.count * jax.nn.softmax(self.log_weights)[cluster]
-        return _with_shared(self, own)
+        return cluster_of(self, range(len(self))[cluster])
 
 
 class Classifier(Mixture):
@@ -117,15 +147,45 @@ class Classifier(Mixture):
 Either = TypeVar("Either", bound=Model | Mixture)
 
 
-def _with_shared(source: _Parameters, learned: dict[str, Any], kind: Any = Model) -> Any:
+def _per_cluster(model: _Parameters) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in _PER_CLUSTER}
+
+
+def _with_shared(source: _Parameters, own: dict[str, Any], kind: Any = Model) -> Any:
     shared = {field.name: getattr(source, field.name) for field in dataclasses.fields(Model)}
-    return kind._assemble(shared | learned)
+    return kind._assemble(shared | own)
+
+
+def learned(mixture: Mixture) -> dict[str, Any]:
+    """Return every field that an M-step changes."""
+    shared = "log_weights", "background", "background_var", "schedule"
+    return _per_cluster(mixture) | {name: getattr(mixture, name) for name in shared}
+
+
+def cluster_of(mixture: Mixture, cluster: Any) -> Model:
+    """Return one cluster's model. The index may be traced."""
+    own = jax.tree.map(lambda leaf: leaf[cluster], _per_cluster(mixture))
+    if mixture.count is not None:
+        own["count"] = cluster_sizes(mixture)[cluster]
+    return _with_shared(mixture, own)
+
+
+def cluster_sizes(mixture: Mixture) -> Float[Array, " c"]:
+    """Return how many of the fitted images each cluster has."""
+    assert mixture.count is not None
+    return mixture.count * jax.nn.softmax(mixture.log_weights)
+
+
+def pixel_variances(mixture: Mixture) -> Float[Array, "c m"]:
+    """Return the noise of each latent pixel, with the sensor's harmonic mean."""
+    sensor = 1 / (1 / mixture.noise_var.reshape(len(mixture), -1)).mean(1, keepdims=True)
+    return mixture.latent_var.reshape(len(mixture), -1) + sensor
 
 
 def stack(models: list[Model], log_weights: Float[Array, " c"]) -> Mixture:
     """Make a mixture of models that share their transformations."""
-    learned = {name: jnp.stack([getattr(model, name) for model in models]) for name in _LEARNED}
-    return _with_shared(models[0], learned | {"log_weights": log_weights}, Mixture)
+    own = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(_per_cluster, models))
+    return _with_shared(models[0], own | {"log_weights": log_weights}, Mixture)
 
 
 def as_mixture(model: Model | Mixture) -> Mixture:
@@ -133,35 +193,32 @@ def as_mixture(model: Model | Mixture) -> Mixture:
     return model if isinstance(model, Mixture) else stack([model], jnp.zeros(1, model.mean.dtype))
 
 
+def like(original: Either, mixture: Mixture) -> Either:
+    """Undo `as_mixture`."""
+    return cast(Either, mixture if isinstance(original, Mixture) else mixture[0])
+
+
 def alive(mixture: Mixture) -> Bool[Array, " c"]:
     """Tell which clusters have not been dropped."""
     return mixture.log_weights > DROPPED / 2
 
 
+def stage_of(mixture: Mixture) -> Stage:
+    """Return the row of the schedule that the next step takes."""
+    return PLAIN if mixture.schedule is None else mixture.schedule.stage
+
+
 @compiled
 def subset(mixture: Mixture, clusters: Any) -> Mixture:
     """Return the mixture of the clusters with these indices."""
-    names = (*_LEARNED, "log_weights")
-    return mixture.replace(**{name: getattr(mixture, name)[clusters] for name in names})
-
-
-def join(first: Mixture, second: Mixture) -> Mixture:
-    """Return the clusters of both, with all else from the first."""
-    pairs = {n: [getattr(first, n), getattr(second, n)] for n in (*_LEARNED, "log_weights")}
-    return first.replace(**{name: jnp.concatenate(pair) for name, pair in pairs.items()})
+    own = _per_cluster(mixture) | {"log_weights": mixture.log_weights}
+    return mixture.replace(**jax.tree.map(lambda leaf: leaf[clusters], own))
 
 
 @partial(compiled, static=1)
 def with_rank(mixture: Mixture, rank: int) -> Mixture:
-    """Keep the first components, or add ones of 0, which EM leaves at 0."""
-    kept = mixture.loadings[:, :rank]
-    widths = [(0, 0), (0, rank - kept.shape[1])] + [(0, 0)] * (kept.ndim - 2)
-    return mixture.replace(loadings=jnp.pad(kept, widths))
-
-
-def like(original: Either, mixture: Mixture) -> Either:
-    """Undo `as_mixture`."""
-    return cast(Either, mixture if isinstance(original, Mixture) else mixture[0])
+    """Keep the first components."""
+    return mixture.replace(loadings=mixture.loadings[:, :rank])
 
 
 def check_model(model: Model | Mixture) -> None:
@@ -176,21 +233,36 @@ def check_model(model: Model | Mixture) -> None:
 class Standard(PyTree):
     """One cluster's parameters as the algorithms use them: flat, and in units of the data's scale.
 
-    `basis` is W = [Λ μ], so that the latent image is W [factors; 1].
+    `basis` is W = [Λ μ]. Each column of `brightness` is the gain and the level of one more factor.
     """
 
     basis: Float[Array, "*c m k1"]
+    brightness: Float[Array, "*c 2 b"]
     latent_var: Float[Array, "*c m"]
     noise_var: Float[Array, "*c pixels_or_1"]
     log_prior: Float[Array, "*c l"]
+
+    def extend(self, basis: Float[Array, "*b k1"]) -> Float[Array, "*b j1"]:
+        """Put the loadings of the gain and the level before the mean, in any view of W."""
+        mean, shape = basis[..., -1:], (1,) * (basis.ndim - 1) + self.brightness.shape[1:]
+        gain, level = (row.reshape(shape) for row in self.brightness)
+        return jnp.concatenate([basis[..., :-1], gain * mean + level, mean], -1)
 
 
 def standardize(mixture: Mixture) -> Standard:
     """Return every cluster's parameters in standard form, along a leading axis."""
     clusters, size = len(mixture), math.prod(mixture.transforms.latent_shape)
-    columns = jnp.concatenate([mixture.loadings, mixture.mean[:, None] - mixture.center], axis=1)
+    loadings = mixture.loadings
+    if mixture.schedule is not None:
+        loadings = jnp.where(_admitted(mixture), loadings, 0)
+    columns = jnp.concatenate([loadings, mixture.mean[:, None] - mixture.center], axis=1)
+    brightness = jnp.zeros((clusters, 2, 0), columns.dtype)
+    if mixture.nuisance is not None:
+        gain, level = jnp.unstack(mixture.nuisance.brightness, axis=1)
+        brightness = jnp.stack([gain, (level + gain * mixture.center) / mixture.scale], 1)
     return Standard(
         basis=columns.reshape(clusters, -1, size).swapaxes(1, 2) / mixture.scale,
+        brightness=brightness,
         latent_var=mixture.latent_var.reshape(clusters, size) / mixture.scale**2,
         noise_var=mixture.noise_var.reshape(clusters, -1) / mixture.scale**2,
         log_prior=jax.nn.log_softmax(mixture.log_prior),
@@ -201,10 +273,25 @@ def restore(mixture: Mixture, standard: Standard) -> Mixture:
     """Return `mixture` with the given standard parameters, in the data's units."""
     clusters, shape = len(mixture), mixture.transforms.latent_shape
     columns = standard.basis.swapaxes(1, 2).reshape(clusters, -1, *shape) * mixture.scale
+    loadings, nuisance = columns[:, :-1], mixture.nuisance
+    if mixture.schedule is not None:
+        loadings = jnp.where(_admitted(mixture), loadings, mixture.loadings)
+    if nuisance is not None:
+        gain, level = jnp.unstack(standard.brightness, axis=1)
+        level = level * mixture.scale - gain * mixture.center
+        nuisance = nuisance.replace(brightness=jnp.stack([gain, level], 1))
     return mixture.replace(
         mean=columns[:, -1] + mixture.center,
-        loadings=columns[:, :-1],
+        loadings=loadings,
+        nuisance=nuisance,
         latent_var=standard.latent_var.reshape(clusters, *shape) * mixture.scale**2,
         noise_var=standard.noise_var.reshape(mixture.noise_var.shape) * mixture.scale**2,
         log_prior=standard.log_prior,
     )
+
+
+def _admitted(mixture: Mixture) -> Bool[Array, "..."]:
+    """Tell which loadings take part. The others wait for the schedule, and count as 0."""
+    assert mixture.schedule is not None
+    axes = (1,) * len(mixture.transforms.latent_shape)
+    return mixture.schedule.admitted(mixture.rank).reshape(1, mixture.rank, *axes)

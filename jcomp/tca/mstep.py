@@ -1,6 +1,6 @@
 """The M-steps: the paper's (§3.2), and a faster one with the latent image integrated out."""
 
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,26 +9,32 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from .._base.types import Scalar
 from .._poses import Resampled
-from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt, solve_spd
-from . import priors
+from ..linalg import inverse_cholesky, matmul, safe_divide
 from .background import with_background
+from .centering import recenter
 from .estep import Statistics
 from .likelihood import View, over_clusters
 from .model import (
     DROPPED,
     Either,
+    Mixture,
+    Smoothness,
     Standard,
     alive,
     as_mixture,
     check_model,
+    learned,
     like,
     restore,
+    stage_of,
     standardize,
 )
 from .priors import Settings
+from .robust import best_dof, best_tail
+from .schedule import Stage
+from .smoothness import smoothed
 
-_DAMPING = 1e-6  # keeps a pixel that nothing observes where it is
-_VARIANCE_ROUNDS = 24
+_LEAST_KEPT = 1e-3  # of a pixel's weight; less is lost in the rounding of its sums
 _SMALLEST_COUNT = 1e-12  # keeps log priors finite
 
 
@@ -58,12 +64,15 @@ def m_step(
     return maximize(model, stats, settings)
 
 
-@compiled
 def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
-    """Take one M-step for every cluster."""
+    """Take one M-step for every cluster. The set's tables are not copied."""
+    return model.replace(**_changes(model, stats, settings))
+
+
+@compiled
+def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any]:
     mixture = as_mixture(model)
-    view = View.of(mixture)
-    filled = view.poses.frames.shares.sum(-1).min() > 1 - 1e-6
+    view, stage = View.of(mixture), stage_of(mixture)
     if mixture.refine:
         view = view.replace(poses=Resampled.of(view.poses.frames.latent_size))
     if settings.method == "paper" and not view.poses.frames.copies:
@@ -72,167 +81,161 @@ def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
             "such as whole-pixel shifts, shears and flips. Use method='fast'."
         )
     floor = settings.floor(jnp.asarray(mixture.scale, mixture.mean.dtype))
-    # The variances creep. Where an E-step is dear, they take many turns on its statistics.
-    rounds = _VARIANCE_ROUNDS if mixture.refine or mixture.transforms.layout == "bank" else 1
 
-    def bound(model: Standard) -> Standard:
-        model = _floored(model, floor)
-        return settings.balanced(model, floor, filled) if mixture.noise_var.ndim == 1 else model
-
-    def one(old: Standard, stats: Statistics) -> tuple[Standard, Array]:
+    def one(old: Standard, stats: Statistics) -> tuple[Standard, Smoothness | None, Array]:
         moments = stats.moments.reshape(len(stats.cross), -1, *stats.moments.shape[1:])
-        stats = stats.replace(moments=moments)
+        residuals = _Residuals(view, old, stats.replace(moments=moments))
         if settings.method == "paper":
-            new = _floored(_paper_update(view, old, stats), floor)
+            new, smoothness = residuals.paper_update(), None
         else:
-            new = _fast_update(view, old, stats, settings, bound, rounds)
-        total = view.poses.total(moments)
-        usual = matmul(old.basis, safe_divide(total[-1], total[-1, -1])).astype(floor.dtype)
-        better = new.replace(
+            shape = mixture.transforms.latent_shape
+            new, smoothness = residuals.fast_update(settings, stage, floor, shape)
+        new = new.replace(
+            latent_var=jnp.maximum(new.latent_var, floor),
+            noise_var=jnp.maximum(new.noise_var, floor),
             log_prior=_log_shares(stats.counts + settings.prior_count).astype(floor.dtype)
             if settings.learn_prior
             else old.log_prior,
         )
-        return better, new.basis[:, -1] - usual
+        return new, smoothness, residuals.on_latent
 
-    each = stats.replace(log_likelihood=None, background=None)
-    standard, moved = over_clusters(one, standardize(mixture), each)
-    log_weights = jnp.where(alive(mixture), _log_shares(stats.counts.sum(1)), DROPPED)
-    better = restore(mixture, standard).replace(log_weights=log_weights)
+    each = stats.replace(totals=None, log_likelihood=None, background=None)
+    standard, smoothness, on_latent = over_clusters(one, standardize(mixture), each)
+    better = restore(mixture, standard).replace(
+        smoothness=smoothness,
+        log_weights=jnp.where(alive(mixture), _log_shares(stats.counts.sum(1)), DROPPED),
+    )
+    better = _with_nuisance(better, stats)
     if stats.background is not None:
-        better = with_background(mixture, better, stats.counts, stats.background, moved)
-    return like(model, better)
+        better = with_background(mixture, better, stats.precisions, stats.background, on_latent)
+    if mixture.schedule is not None:
+        better = recenter(better, stage, stats.counts, stats.precisions)
+        better = better.replace(schedule=mixture.schedule.advanced())
+    result = like(model, better)
+    return {name: getattr(result, name) for name in learned(better).keys() & vars(result).keys()}
 
 
-def _floored(model: Standard, floor: Float[Array, ""]) -> Standard:
-    latent, noise = (jnp.maximum(each, floor) for each in (model.latent_var, model.noise_var))
-    return model.replace(latent_var=latent, noise_var=noise)
+def _with_nuisance(mixture: Mixture, stats: Statistics) -> Mixture:
+    """Learn the spread of the noise scales, the tails and the share of junk."""
+    if mixture.nuisance is None:
+        return mixture
+    (images, junk, pixels, excess), ones = stats.totals, jnp.ones_like(mixture.log_weights)
+    return mixture.replace(
+        nuisance=mixture.nuisance.replace(
+            dof=over_clusters(best_dof, stats.scales),
+            tail=ones * best_tail(excess, pixels),
+            junk=ones * (junk + 0.5) / (images + 1),  # under Jeffreys' prior
+        )
+    )
 
 
 def _log_shares(counts: Float[Array, " l"]) -> Float[Array, " l"]:
     return jax.nn.log_softmax(jnp.log(jnp.maximum(counts, _SMALLEST_COUNT)))
 
 
-def _residuals(
-    view: View, basis: Float[Array, "m k1"], stats: Statistics
-) -> tuple[Float[Array, "f q k1"], Float[Array, "f q"]]:
-    """Return Σ r E[(x − W_l ỹ) ỹᵀ] and Σ r E[(x − W_l ỹ)²]."""
-    moved = view.basis(basis)
-    errors = stats.cross - view.poses.weigh(moved, stats.moments)
-    squares = stats.squares - (moved * (stats.cross + errors)).sum(-1)
-    return errors, jnp.maximum(squares, 0)
+class _Residuals:
+    """What one cluster leaves of the images, e = x − W_l ỹ, and the updates that follow from it.
 
-
-def _sightings(view: View, stats: Statistics) -> Float[Array, "f q"]:
-    """Return how many images show each pixel of each frame."""
-    return jnp.maximum(view.poses.spread(stats.moments[:, None, :, -1, -1])[:, 0], 0)
-
-
-def _over_sensor(values: Float[Array, "f q"], model: Standard) -> Float[Array, " pixels_or_1"]:
-    """Sum over the frames, and over the pixels too if they share one sensor variance."""
-    return values.sum(0).reshape(len(model.noise_var), -1).sum(1)
-
-
-def _paper_update(view: View, model: Standard, stats: Statistics) -> Standard:
-    """Equations 20–23, maximized jointly, which is what guarantees a rise."""
-    frames, counts, total = view.poses.frames, _sightings(view, stats), stats.moments.sum((0, 1))
-    moved, precision = view.variances(model)
-    gain = moved * precision  # the share of a residual that the latent noise explains
-    errors, squares = _residuals(view, model.basis, stats)
-
-    pull = frames.scatter(gain[..., None] * errors)
-    whitener, _log_det = inverse_cholesky(total)
-    change = matmul(matmul(pull, whitener.T), whitener)
-
-    spread = frames.scatter((gain**2 * squares - counts * gain * moved)[..., None])[:, 0]
-    noise = model.noise_var[None]
-    sensor = _over_sensor((noise * precision) ** 2 * squares + counts * noise * gain, model)
-    seen = _over_sensor(counts, model)
-    return model.replace(
-        basis=model.basis + change,
-        latent_var=model.latent_var + (spread - (change * pull).sum(1)) / total[-1, -1],
-        noise_var=jnp.where(seen > 0, safe_divide(sensor, seen), model.noise_var),
-    )
-
-
-def _fast_update(
-    view: View,
-    model: Standard,
-    stats: Statistics,
-    settings: Settings,
-    bound: Callable[[Standard], Standard],
-    rounds: int,
-) -> Standard:
-    """Solve for W pixel by pixel, rescale the variances, then renormalize the factors."""
-    poses, (size, columns) = view.poses, model.basis.shape
-    _, precision = view.variances(model)
-    errors, _ = _residuals(view, model.basis, stats)
-    curvature = poses.exposure(precision, jax.lax.collapse(stats.moments, 2))
-    curvature = curvature.reshape(size, columns, columns)
-    pull = poses.frames.scatter(precision[..., None] * errors)
-    basis = _newton(model.basis, pull, curvature, settings)
-    squares, counts = _residuals(view, basis, stats)[1], _sightings(view, stats)
-
-    def rescale(model: Standard, _: None) -> tuple[Standard, None]:
-        precision = view.variances(model)[1]
-        both = precision**2 * squares, precision * counts  # found, and expected
-        on_latent = poses.frames.scatter(jnp.stack(both, -1)).T
-        found, expected = (_over_sensor(each, model) for each in both)
-        better = model.replace(
-            latent_var=_rescale(model.latent_var, on_latent[0], on_latent[1], settings),
-            noise_var=_rescale(model.noise_var, found, expected, settings),
-        )
-        return bound(better), None
-
-    return jax.lax.scan(rescale, model, length=rounds)[0].replace(
-        basis=_renormalize(basis, poses.total(stats.moments), settings.ridge(basis)[0])
-    )
-
-
-def _newton(
-    basis: Float[Array, "m k1"],
-    pull: Float[Array, "m k1"],
-    curvature: Float[Array, "m k1 k1"],
-    settings: Settings,
-) -> Float[Array, "m k1"]:
-    """Take a Newton step for each latent pixel; under interpolation, on a separable bound."""
-    ridge = settings.ridge(basis)
-    diagonal = jnp.eye(basis.shape[1], dtype=basis.dtype)[None]
-    rounding = 10 * jnp.finfo(jnp.float32).eps * curvature.max(0, keepdims=True)  # of an FFT
-    curvature += diagonal * (ridge[None, None] + _DAMPING + rounding)
-    return basis + solve_spd(curvature, pull - ridge[None] * basis)
-
-
-def _rescale(
-    variance: Float[Array, " m"],
-    found: Float[Array, " m"],
-    expected: Float[Array, " m"],
-    settings: Settings,
-) -> Float[Array, " m"]:
-    """Multiply a variance by the root of the squared residual found over that expected."""
-    pseudo = (settings.regularization * priors.VARIANCE / variance).astype(variance.dtype)
-    found += pseudo * priors.TYPICAL / variance + _DAMPING
-    return variance * safe_sqrt(found / (expected + pseudo + _DAMPING))
-
-
-def _renormalize(
-    basis: Float[Array, "m k1"], moments: Float[Array, "k1 k1"], ridge: Float[Array, ""]
-) -> Float[Array, "m k1"]:
-    """Fold the factors' fitted mean and covariance into W (parameter expansion).
-
-    The regularizer resists: for a fitted covariance S, the best one solves C + C R C = S, where R
-    is the ridge times ΛᵀΛ over the count.
+    W multiplies u = [factors; gain].
     """
-    loadings, mean, rank = basis[:, :-1], basis[:, -1], basis.shape[1] - 1
-    if rank == 0:
-        return basis
-    count = jnp.maximum(moments[-1, -1], _DAMPING)
-    first, second = moments[:-1, -1] / count, moments[:-1, :-1] / count
-    spread = second - jnp.outer(first, first)
-    spread += jnp.eye(rank, dtype=basis.dtype) * (moments[-1, -1] < _DAMPING)  # an empty cluster
-    folded = matmul(loadings, matmul(spread, inverse_cholesky(spread)[0].T))
-    resistance, axes = eigh(ridge * matmul(folded.T, folded) / count)
-    shares = 2 / (1 + jnp.sqrt(1 + 4 * jnp.maximum(resistance, 0)))
-    kept = matmul(axes * shares[None], axes.T)
-    folded = matmul(folded, matmul(kept, inverse_cholesky(kept)[0].T))
-    return jnp.concatenate([folded, (mean + matmul(loadings, first))[:, None]], axis=1)
+
+    def __init__(self, view: View, model: Standard, stats: Statistics) -> None:
+        self.poses, self.model, self.stats = view.poses, model, stats
+        self.moved, self.precision = view.variances(model)
+        extended = model.extend(view.basis(model.basis))
+        errors = stats.cross - self.poses.weigh(extended, stats.moments)
+        columns = jnp.eye(model.basis.shape[1], dtype=errors.dtype)
+        to_u = model.replace(brightness=model.brightness.at[1].set(0)).extend(columns)
+        self.errors = matmul(errors, to_u.T)  # Σ r E[τ e uᵀ]
+        self.moments = matmul(to_u, matmul(stats.moments, to_u.T))  # Σ r E[τ u uᵀ]
+        self.squares = stats.squares - (extended * (stats.cross + errors)).sum(-1)  # Σ r E[τ e²]
+        self.on_latent = self._to_latent(self.precision * errors[..., -1])[0]  # Σ r τ Γ_lᵀ p_l e
+
+    def paper_update(self) -> Standard:
+        """Equations 20–23, maximized jointly, which is what guarantees a rise."""
+        model, seen, squares = self.model, self.stats.seen, jnp.maximum(self.squares, 0)
+        gain = self.moved * self.precision  # the share of a residual that latent noise explains
+        gradient = self.poses.frames.scatter(gain[..., None] * self.errors)
+        whitener, _ = inverse_cholesky(self.poses.total(self.moments))
+        change = matmul(matmul(gradient, whitener.T), whitener)
+
+        spread = self._to_latent(gain**2 * squares - seen * gain * self.moved)[0]
+        spread -= (change * gradient).sum(1)
+        noise = model.noise_var[None]
+        sensor, seen = self._to_sensor(
+            (noise * self.precision) ** 2 * squares + seen * noise * gain, seen
+        )
+        return model.replace(
+            basis=model.basis + change,
+            latent_var=model.latent_var + spread / self.stats.counts.sum(),
+            noise_var=jnp.where(seen > 0, safe_divide(sensor, seen), model.noise_var),
+        )
+
+    def fast_update(
+        self,
+        settings: Settings,
+        stage: Stage,
+        floor: Array,
+        shape: tuple[int, ...],
+    ) -> tuple[Standard, Smoothness]:
+        """Solve for W under its prior, rescale the variances, then expand the parameters."""
+        poses, model, stats, precision = self.poses, self.model, self.stats, self.precision
+        # The bound holds a pixel of low weight in place, which its weight does not call for.
+        held = poses.spread(stats.moments[:, None, :, -1, -1])[:, 0]
+        kept = jnp.clip(1 - safe_divide(stats.discarded, held), _LEAST_KEPT, 1)
+        curvature = poses.exposure(precision * kept, jax.lax.collapse(self.moments, 2))
+        curvature = curvature.reshape(*model.basis.shape, -1)
+        gradient = poses.frames.scatter(precision[..., None] * self.errors)
+        coverage = self._to_latent(stats.seen)[0]
+        strengths = (settings.regularization * jnp.array([stage.smoothing, 1])).astype(floor.dtype)
+        basis, prior = smoothed(model.basis, gradient, curvature, coverage, strengths, shape)
+
+        change = poses.frames.gather(basis - model.basis)
+        explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
+        total = poses.total(stats.moments)
+        # Dividing by the mean of τ is parameter expansion too: it spares the slow drift of scale.
+        scale = safe_divide(stats.counts.sum(), total[-1, -1])
+        squares = scale * jnp.maximum(self.squares - explained.sum(-1), 0)
+        both = precision**2 * squares, precision * stats.seen  # found, and expected
+
+        def rescaled(variance: Array, found: Array, expected: Array) -> Array:
+            ratio = jnp.where(expected > 0, safe_divide(found, expected), 1)
+            return settings.shrunk(
+                jnp.maximum(variance * ratio, floor), variance * expected, stage.pooling
+            )
+
+        better = model.replace(
+            basis=basis,
+            latent_var=rescaled(model.latent_var, *self._to_latent(*both)),
+            noise_var=rescaled(model.noise_var, *self._to_sensor(*both)),
+        )
+        return _expanded(better, total), prior
+
+    def _to_latent(self, *maps: Float[Array, "f q"]) -> Array:
+        return self.poses.frames.scatter(jnp.stack(maps, -1)).T
+
+    def _to_sensor(self, *maps: Float[Array, "f q"]) -> list[Array]:
+        """Sum over the frames, and over the pixels too if they share one sensor variance."""
+        return [each.sum(0).reshape(len(self.model.noise_var), -1).sum(1) for each in maps]
+
+
+def _expanded(model: Standard, moments: Float[Array, "j1 j1"]) -> Standard:
+    """Fold the factors' fitted mean and covariance into the model (parameter expansion)."""
+    size, rank = len(moments) - 1, model.basis.shape[1] - 1
+    if size == 0:
+        return model
+    moments = (moments + _SMALLEST_COUNT * jnp.eye(size + 1, dtype=moments.dtype)) / (
+        moments[-1, -1] + _SMALLEST_COUNT
+    )
+    first = moments[:-1, -1]
+    spread = moments[:-1, :-1] - jnp.outer(first, first)
+    spread += jnp.finfo(first.dtype).eps * jnp.diag(jnp.diagonal(moments)[:-1])  # for rounding
+    root = matmul(spread, inverse_cholesky(spread)[0].T)
+    extended = model.extend(model.basis)
+    # A loading of 0 is left so: it is the mark of a component that takes no part.
+    loadings = matmul(extended[:, :-1], root[:, :rank]) * (model.basis[:, :-1] != 0).any(0)[None]
+    mean = extended[:, -1] + matmul(extended[:, :-1], first)
+    return model.replace(
+        basis=jnp.concatenate([loadings, mean[:, None]], axis=1),
+        brightness=matmul(model.brightness, root[rank:, rank:]),
+    )

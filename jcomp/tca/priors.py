@@ -1,13 +1,4 @@
-"""The settings of an M-step, and the regularizer that they define.
-
-In standard units, where the data has mean 0 and variance 1, the objective adds
-
-    − ½ LOADING ‖Λ‖² − ½ VARIANCE Σ (log σ² + TYPICAL / σ²) + prior_count Σ log π
-
-with σ² running over the latent and sensor variances, and the capitalized strengths multiplied by
-`regularization`. Each is worth a few observations, so its effect fades as the data grows. The mean
-has no prior, so that it is the aligned images' own, and the factors center on 0.
-"""
+"""The settings of an M-step, the prior on the variances, and what the priors take from the ELBO."""
 
 from typing import Any
 
@@ -18,13 +9,11 @@ from jaxtyping import Array, Float
 from .._base import checks
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .model import Standard
+from . import smoothness
+from .model import Mixture, standardize
 
-LOADING = 30.0
-VARIANCE = 2.0
-TYPICAL = 0.2
 _RELATIVE_FLOOR = 1e-4
-_BALANCING_STEPS = 4
+_WIDEST = 30  # times the geometric mean: a wider variance, as of a hot pixel, moves no other
 
 
 class Settings(PyTree):
@@ -62,36 +51,31 @@ class Settings(PyTree):
         floor = _RELATIVE_FLOOR if self.min_var is None else self.min_var / scale**2
         return jnp.maximum(floor, jnp.finfo(scale.dtype).eps).astype(scale.dtype)
 
-    def ridge(self, basis: Float[Array, "m k1"]) -> Float[Array, " k1"]:
-        """Return the prior precision of each column of W."""
-        strengths = jnp.full(basis.shape[1], LOADING).at[-1].set(0)
-        return (self.regularization * strengths).astype(basis.dtype)
+    def shrunk(self, variances: Float[Array, " m"], counts: Float[Array, " m"], most: Any) -> Array:
+        """Shrink the pixels' estimated variances toward their mean, by linear empirical Bayes.
 
-    def balanced(self, model: Standard, floor: Float[Array, ""], filled: Array) -> Standard:
-        """Move variance between the sensor and all latent pixels, as the regularizer prefers.
-
-        If every pose has `filled` the sensor, the likelihood sees only their sum, and EM would take
-        dozens of steps over this. Each Newton step is damped, so that it cannot lose.
+        The more of their spread chance explains, the more they are shrunk.
         """
+        shares = safe_divide(counts, counts.sum())
+        logs = jnp.log(jnp.maximum(variances, jnp.finfo(variances.dtype).tiny))
+        usual = jnp.minimum(variances, _WIDEST * jnp.exp((shares * logs).sum()))
+        mean = (shares * usual).sum()
+        chance = 2 * (shares * usual**2).sum()  # the sampling variance of a single observation
+        spread = (shares * (usual - mean) ** 2).sum()
+        spread -= safe_divide(2 * (usual**2 * counts / (counts + 2)).sum(), counts.sum())
+        # The mean is worth this many observations.
+        pooled = safe_divide(chance, jnp.maximum(spread, chance / most))
+        pooled = (self.regularization * pooled).astype(mean.dtype)
+        return variances + safe_divide(pooled, counts + pooled) * (mean - variances)
 
-        def step(model: Standard, _: None) -> tuple[Standard, None]:
-            latent, sensor = model.latent_var, model.noise_var
-            slope = ((latent - TYPICAL) / latent**2).sum() - ((sensor - TYPICAL) / sensor**2).sum()
-            wanted = slope / (2 * TYPICAL * ((latent**-3).sum() + (sensor**-3).sum()))
-            room = jnp.where(wanted > 0, latent.min(), sensor[0]) - floor
-            room *= filled & (self.regularization > 0)
-            moved = safe_divide(wanted * room, room + abs(wanted)).astype(latent.dtype)
-            return model.replace(latent_var=latent - moved, noise_var=sensor + moved), None
-
-        return jax.lax.scan(step, model, length=_BALANCING_STEPS)[0]
-
-    def penalty(self, model: Standard) -> Float[Array, ""]:
-        """Return what the regularizer takes from the objective for one cluster."""
-        variances = jnp.concatenate([model.latent_var, model.noise_var])
-        spread = (jnp.log(variances / TYPICAL) + TYPICAL / variances - 1).sum()
-        size = (self.ridge(model.basis) * (model.basis**2).sum(0)).sum()
-        total = (size + self.regularization * VARIANCE * spread) / 2
+    def penalty(self, mixture: Mixture) -> Float[Array, ""]:
+        """Return what the priors on the latent images and on the poses take from the objective."""
+        model, shape = standardize(mixture), mixture.transforms.latent_shape
+        total: Any = jnp.zeros((), model.basis.dtype)
+        if mixture.smoothness is not None:
+            each = jax.vmap(smoothness.penalty, (0, 0, None))
+            total += each(model.basis, mixture.smoothness, shape).sum()
         if self.learn_prior:
-            surprise = model.log_prior + jnp.log(len(model.log_prior))
+            surprise = model.log_prior + jnp.log(model.log_prior.shape[1])
             total -= jnp.where(self.prior_count > 0, self.prior_count * surprise, 0).sum()
         return total.astype(model.basis.dtype)

@@ -1,36 +1,26 @@
-"""What is to be fitted: the images, their moments, and the form that the model takes."""
+"""What is to be fitted: the checked arguments of a fit, and the form that its model takes."""
 
 import math
 from numbers import Integral
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from .._base import checks
+from .._base.advice import Advice
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
-from .._data import Batch, Samples
+from .._base.pytree import PyTree, is_traced, static, under_jit
+from .._data import Samples
+from .._em import OTHER_OPTIONS, Progress, check_progress
 from .._poses import choose, laid_out
-from ..linalg import matmul
 from ..transforms import Transforms
 from ..transforms.maps import Affine
 from ..transforms.sets import check_set
-from .data import draw, load_images, screened, standard_images, weights_of
+from .data import load_images
 from .limits import check_working_size
-from .model import Mixture
-from .screening import PILOT, Screen, screen_for
-
-
-class Moments(PyTree):
-    """The data's size, its overall mean and deviation, and its pixels' in those units."""
-
-    count: Float[Array, ""]
-    center: Float[Array, ""]
-    scale: Float[Array, ""]
-    mean: Float[Array, " p"]
-    variance: Float[Array, " p"]
+from .model import Mixture, Model, as_mixture, check_model
+from .moments import Moments, exact_moments, robust_moments
 
 
 class Problem(PyTree):
@@ -39,32 +29,36 @@ class Problem(PyTree):
     moments: Moments
     transforms: Transforms
     mask: Bool[Array, "..."] | None
-    screen: Screen | None
     rank: int = static()
     clusters: int = static()
     sensor_noise: str = static()
     backend: str = static()
     refine: bool = static()
     knots: tuple[int, ...] | None = static()
-    background: bool = static(default=False)
+    background: bool | None = static()
+    resizable: bool = static()  # whether the model's shapes can depend on the data's values
 
-    def mixture(self, params: dict[str, Array]) -> Mixture:
-        """Return the model with these learned parameters."""
+    def mixture(self, params: dict[str, Any]) -> Mixture:
+        """Return the mixture with these learned fields."""
         return Mixture(
             **params,
             transforms=self.transforms,
             mask=self.mask,
             center=self.moments.center,
             scale=self.moments.scale,
-            screen=self.screen,
             count=self.moments.count,
             refine=self.refine,
             knots=self.knots,
         )
 
-    def with_background(self) -> "Problem":
-        """Add a background. It may dwarf the scene, so only what changes sets the scale."""
-        return self.replace(background=True, moments=_of_changes(self.moments, self.mask))
+    def model(self, params: dict[str, Any]) -> Model:
+        """Return its only cluster."""
+        return _only_cluster(self.mixture(params))
+
+
+@compiled
+def _only_cluster(mixture: Mixture) -> Model:
+    return mixture[0]
 
 
 def pose_problem(
@@ -77,21 +71,23 @@ def pose_problem(
     mask: Any,
     sensor_noise: str | None,
     backend: str | None,
-    background: bool,
+    background: bool | None,
     refine: bool,
     knots: Any,
+    others: Any = None,
     **loading: Any,
 ) -> tuple[Samples, Problem]:
-    """Check the arguments of a fit, choose its back end, and screen and measure the data.
+    """Check the arguments of a fit, choose its back end, and measure the data.
 
-    Images that come as `Samples` are taken as they are.
+    Images that come as `Samples` are taken as they are. `others` holds any further arguments
+    that may be traced.
     """
     check_set(transforms)
     rank, mask = checks.whole("rank", rank), checks.feature_mask(mask, transforms.shape)
     if rank > (size := math.prod(transforms.latent_shape)):
         raise ValueError(f"rank is {rank}, but the latent image has only {size} pixels.")
     checks.one_of("sensor_noise", sensor_noise, ("pixel", "scalar", None))
-    checks.one_of("background", background, (False, True))
+    checks.one_of("background", background, (None, False, True))
     checks.one_of("refine", refine, (False, True))
     knots = _knots(knots, transforms.shape)
     if refine := bool(refine) or knots is not None:
@@ -107,24 +103,66 @@ def pose_problem(
     samples = images if loaded else load_images(images, transforms, mask, **loading)
     samples.follow_shuffles()
     check_working_size(transforms, kind.on_sensor, rank, clusters, samples.dtype)
-    screen = None
-    if not loaded and method != "paper" and (len(transforms) > 1 or refine):
-        pilot = draw(samples, ((np.arange(PILOT) + 0.5) / PILOT).astype(np.float32))
-        screen = screen_for(pilot, mask, transforms.shape)
-        samples = samples.map(screened, screen, mask)
-    problem = Problem(
-        moments=_measure(samples, mask),
+    if background is None and (method == "paper" or (len(transforms) == 1 and not refine)):
+        background = False  # only motion can tell one from the mean
+    background = None if background is None else bool(background)
+    if method == "paper":
+        moments = exact_moments(samples, mask)
+    else:
+        moments = robust_moments(samples, mask, background)
+    return samples, Problem(
+        moments=_checked(moments),
         transforms=laid_out(transforms, kind),
         mask=mask,
-        screen=screen,
         rank=rank,
         clusters=clusters,
         sensor_noise=sensor_noise or ("pixel" if kind.on_sensor else "scalar"),
         backend=kind.name,
         refine=refine,
         knots=knots,
+        background=background,
+        resizable=not (under_jit() or is_traced(moments, transforms, others)),
     )
-    return samples, problem.with_background() if background else problem
+
+
+def checked_start(start: Model | Mixture, transforms: Transforms, clusters: Any) -> Mixture:
+    """Return a start as a mixture, if it suits the fit. `clusters` is None if any number does."""
+    check_model(start)
+    mixture = as_mixture(start)
+    found = len(mixture), mixture.transforms.shape
+    if found != (needed := (clusters or len(mixture), transforms.shape)):
+        raise ValueError(f"start has (clusters, shape) = {found}, but the fit has {needed}.")
+    return mixture
+
+
+def is_outdated(resume: Progress, problem: Problem) -> bool:
+    """Tell a checkpoint of format 1 or 2, whose default model had no nuisances and no schedule."""
+    return problem.moments.changes is not None and resume.model.schedule is None
+
+
+def check_resume(resume: Progress, problem: Problem, steps: int) -> None:
+    """Refuse the progress of another fit."""
+    check_progress(resume, steps, " For a model, use start.")
+    check_model(resume.model)
+    was = as_mixture(resume.model)
+    if not resume.start_step:  # the loop checks a draft, whose form depends on its step
+        old, new = was.transforms, problem.transforms
+        found = len(was), was.rank, old.shape, old.latent_shape
+        needed = problem.clusters, problem.rank, new.shape, new.latent_shape
+        if found != needed:
+            raise ValueError(
+                f"resume has (clusters, rank, shape, latent shape) = {found}, but the fit has "
+                f"{needed}."
+            )
+    forced = was.background is not None and was.background_var is None
+    if (forced, was.refine, was.knots) != (bool(problem.background), problem.refine, problem.knots):
+        raise ValueError(OTHER_OPTIONS)
+    if problem.resizable and not is_outdated(resume, problem):
+        now = problem.moments
+        same = abs(was.center - now.center) + abs(was.scale - now.scale) <= 1e-3 * now.scale
+        if not same or len(was.transforms) != len(problem.transforms):
+            cause = "{resume} comes from other images or transformations."
+            raise ValueError(Advice(cause, "{resume:use start instead}"))
 
 
 def _knots(knots: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -149,54 +187,14 @@ def _check_refinable(transforms: Transforms, sensor_noise: str | None) -> None:
         raise ValueError("refine needs scalar sensor noise. Leave out bad pixels with mask.")
 
 
-def _measure(samples: Samples, mask: Any) -> Moments:
-    about: Any = np.zeros(math.prod(samples.shape), samples.dtype)
-    for _ in range(2):  # the second pass squares nothing large
-        about, moments = _moments(samples.sum(_power_sums, about, mask), about, mask)
+def _checked(moments: Moments) -> Moments:
     if not is_traced(moments):
         if not float(moments.count) > 0:
             raise ValueError("Every weight is 0, so there is nothing to fit.")
-        if not math.isfinite(moments.scale):
-            raise ValueError(f"The images' squares overflow {samples.dtype}: rescale them.")
+        if math.isnan(moments.center):
+            raise ValueError("Every pixel is NaN, so there is nothing to fit.")
+        limits, scale = np.finfo(moments.scale.dtype), float(moments.scale)
+        if not math.sqrt(limits.tiny / limits.eps) < scale < math.sqrt(limits.max * limits.eps):
+            way = "underflow" if scale < 1 else "overflow"
+            raise ValueError(f"The images' variances {way} {limits.dtype}: rescale the images.")
     return moments
-
-
-def _power_sums(batch: Batch, about: Float[Array, " p"], mask: Any) -> tuple[Array, Array, Array]:
-    images = standard_images(batch.values.entries, about[None], 1.0, mask)
-    weights = weights_of(batch)
-    return weights.sum(), matmul(weights, images), matmul(weights, images**2)
-
-
-@compiled
-def _moments(sums: tuple[Array, Array, Array], about: Array, mask: Any) -> tuple[Array, Moments]:
-    """Return each pixel's mean, and the moments."""
-    count, first, second = sums[0], sums[1] / sums[0], sums[2] / sums[0]
-    means, variances = about + first, jnp.maximum(second - first**2, 0)
-    center = _average(means, mask)
-    deviations = standard_images(means[None], center, 1.0, mask)[0]
-    variance = _average(variances + deviations**2, mask)
-    # Constant data has no scale of its own, beyond the rounding of its mean.
-    flat = variance <= (4 * jnp.finfo(first.dtype).eps * center) ** 2
-    scale = jnp.sqrt(jnp.where(flat, 1 + center**2, variance))
-    return means, Moments(
-        count=count,
-        center=center,
-        scale=scale,
-        mean=deviations / scale,
-        variance=variances / scale**2,
-    )
-
-
-@compiled
-def _of_changes(moments: Moments, mask: Any) -> Moments:
-    share = _average(moments.variance, mask)
-    share = jnp.where(share > jnp.finfo(share.dtype).eps ** 2, share, 1)
-    return moments.replace(
-        scale=moments.scale * jnp.sqrt(share),
-        mean=moments.mean / jnp.sqrt(share),
-        variance=moments.variance / share,
-    )
-
-
-def _average(values: Float[Array, " p"], mask: Any) -> Float[Array, ""]:
-    return values.mean(where=None if mask is None else mask.ravel())

@@ -26,19 +26,21 @@ from .._data import Batch, Samples
 from .._em.starts import Take
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .centering import recenter
-from .data import JUNK_SHARE, for_model, weights_of
-from .guesses import from_images
-from .guide import guided
+from .data import for_model, weights_of
 from .likelihood import IMPOSSIBLE, View
-from .model import DROPPED, Mixture, alive, standardize, subset
+from .model import DROPPED, Mixture, alive, learned, pixel_variances, standardize, subset
 from .priors import Settings
 from .problem import Problem
-from .stepping import taken_by
+from .reference import from_images
+from .robust import TAILS
+from .schedule import Schedule, Stage
+from .smoothness import wiener
 
 _IMAGES_A_CLUSTER, _MOST_ENTRIES = 256, 2**26  # of the sample
 _FEWEST = 16  # images a cluster; up to this a class could miss a half, so each step takes them all
 _ROUNDS, _STEPS = 4, 5  # the seeds are thinned out after each round's steps
 _WORST = 0.67  # deviations below a seed's mean fit: a quarter of its images
+_CLIPPINGS = 3
 _TIE = 1e-9  # among seeds that no image needs, the smallest goes first
 _CHUNK_ENTRIES = 2**23
 
@@ -53,13 +55,35 @@ def seeded(
     halves = 2 if count > _FEWEST * clusters else 1
     numbers, first = _shuffled(weights, key, count + count % halves, 2 * clusters + 1)
     images, weights = samples.take(numbers, _weighted)
-    seeds = from_images(problem, settings, images[first])
+    seeds, images = _first_seeds(problem, settings, images, first)
     pilot = images.reshape(-1, halves, images.shape[1]), weights.reshape(-1, halves)
 
     def step(seeds: Mixture, plan: tuple) -> Mixture:
-        return _step(seeds, *pilot, settings, *plan)
+        params = take(learned(seeds), lambda: learned(_step(seeds, *pilot, settings, *plan)))
+        return seeds.replace(**params)
 
-    return _survivors(repeat(taken_by(take, step), seeds, _plan()))
+    return _survivors(repeat(step, seeds, _plan()))
+
+
+@compiled
+def _first_seeds(
+    problem: Problem, settings: Settings, images: Float[Array, "n p"], first: Int[Array, " c"]
+) -> tuple[Mixture, Float[Array, "n p"]]:
+    """Return seeds, and the standard images without their outliers, levels and gains."""
+    blank = from_images(problem, settings, problem.moments.mean[None], problem.moments.pattern)
+    images = for_model(images, blank)
+    measured = ~jnp.isnan(images) & (View.of(blank).poses.usable[None] > 0)
+    counts = measured.sum(1, keepdims=True, dtype=images.dtype)
+    for _ in range(_CLIPPINGS):
+        images = jnp.where(measured, images, 0)
+        images = measured * (images - safe_divide(images.sum(1, keepdims=True), counts))
+        spread = safe_sqrt(safe_divide((images**2).sum(1, keepdims=True), counts))
+        images = jnp.clip(safe_divide(images, spread), -TAILS[1], TAILS[1])
+    seeds = from_images(problem, settings, images[first])
+    variance = blank.scale**2 if problem.background is None else None
+    schedule = jax.tree.map(jnp.asarray, Schedule.of(1, 0))
+    own = {"background": blank.background, "background_var": variance, "schedule": schedule}
+    return seeds.replace(**own), images
 
 
 def _plan() -> tuple[np.ndarray, ...]:
@@ -101,14 +125,13 @@ def _step(
     The seeds' weights are the numbers of images in their means.
     """
     view, count, half = View.of(seeds), len(seeds), step % weights.shape[1]
-    images = jnp.where(weights[:, half, None] > 0, for_model(images[:, half], seeds), 0)
+    images = jnp.where(weights[:, half, None] > 0, images[:, half], 0)
     weights = safe_divide(weights * (weights > 0).sum(), weights.sum()).astype(images.dtype)
     weights, sizes = weights[:, half], jnp.exp(seeds.log_weights)
-    guide = guided(seeds.replace(count=sizes.sum()))
-    fits, members = _fits(*jax.lax.stop_gradient((view, guide, images)))
+    fits, members = _fits(*jax.lax.stop_gradient((view, _filtered(seeds, sizes), images)))
 
     pixels, noise = view.poses.usable.sum(), matmul(sizes, _variances(seeds)) / sizes.sum()
-    blank = images.sum(1) ** 2 / (2 * pixels) + noise * math.log(JUNK_SHARE)
+    blank = jnp.full(len(images), -noise * math.log(len(images)))  # as if one image were junk
     kept = jnp.where(thins, _most_missed(fits, blank, weights, sizes), alive(seeds))
     suited = fits > fits.max(0, keepdims=True) / 2
     fits = jnp.where(kept[None], fits, IMPOSSIBLE)
@@ -147,12 +170,19 @@ def _step(
     # the images that it fits, or else two seeds would share out the poses.
     places = jnp.zeros_like(seeds.log_prior).at[jnp.arange(count)[None], members[:, parents]]
     counts = places.add((weights[:, None] * suited)[:, parents])
-    return recenter(seeds, counts, step % 2 == 0)
+    return recenter(seeds, Stage(recenter=2 - step % 2), counts, counts)
+
+
+def _filtered(seeds: Mixture, sizes: Float[Array, " c"]) -> Mixture:
+    """Return the Wiener-filtered means."""
+    noise = pixel_variances(seeds).mean(1) / jnp.maximum(sizes, 1)
+    each = jax.vmap(partial(wiener, shape=seeds.transforms.latent_shape))
+    means = each(seeds.mean.reshape(len(seeds), -1), noise)
+    return seeds.replace(mean=means.reshape(seeds.mean.shape))
 
 
 def _variances(seeds: Mixture) -> Float[Array, " c"]:
-    both = (each.reshape(len(seeds), -1)[:, 0] for each in (seeds.latent_var, seeds.noise_var))
-    return sum(both) / jnp.asarray(seeds.scale) ** 2
+    return pixel_variances(seeds).mean(1) / seeds.scale**2
 
 
 def _fits(

@@ -16,18 +16,18 @@ from jaxtyping import Array, Float
 from .. import _em
 from .._base.compiling import compiled
 from .._base.control import repeat
-from .._base.pytree import is_traced
 from .._data import Batch, Samples
 from ..linalg import matmul
 from .algorithm import Algorithm
-from .components import strongest
 from .data import weights_of
 from .diagnostics import Candidates
-from .estep import UNTEMPERED
+from .estep import batch_statistics
 from .evidence import Evidence, summarize
+from .generate import strongest
 from .limits import LAST_TRY
-from .model import DROPPED, Mixture, alive, subset, with_rank
-from .stepping import aligning_step, plain_step
+from .model import DROPPED, Mixture, alive, learned, subset, with_rank
+from .mstep import maximize
+from .schedule import Schedule
 
 _RANK_MEANWHILE = 2  # while the clusters are chosen
 _STEPS, _MENDING_STEPS = 40, 4
@@ -49,12 +49,13 @@ def choose(
 
     Under `jit` the result keeps those sizes, with components of 0 and clusters of no weight.
     """
-    if is_traced(algorithm.problem):
-        samples, algorithm = jax.lax.stop_gradient((samples, algorithm))
+    if not (resizable := algorithm.problem.resizable):
+        samples, algorithm = jax.lax.stop_gradient((samples, algorithm.replace(steps=None)))
+        algorithm = algorithm.replace(steps=schedule.steps)
     training, problem = samples.map(_training), algorithm.problem
     weights = training.collect(weights_of)
     held = samples.collect(weights_of) - weights
-    if not is_traced(held) and not min(held.sum(), weights.sum()) > 0:
+    if resizable and not min(held.sum(), weights.sum()) > 0:
         raise ValueError("There are too few images to hold some out: give the rank and clusters.")
     problem = problem.replace(moments=problem.moments.replace(count=weights.sum()))
     schedule = schedule.replace(steps=min(schedule.steps, _STEPS), count=weights.sum())
@@ -67,18 +68,17 @@ def choose(
         sizes = np.arange(size, -1 if name == "rank" else 0, -1, dtype=np.int32)
         found = _descend(training, held, algorithm, params, smaller, sizes)
         most = min(LAST_TRY, math.prod(problem.transforms.latent_shape), len(held) // 2)
-        fixed = is_traced(found) or (given and name == "clusters")
+        fixed = not resizable or (given and name == "clusters")
         if fixed or found.size < size or 2 * size > most:
             return found, sizes[::-1], found.means[sizes[-1] :]
         larger = algorithm.problem.replace(**{name: 2 * size})
         return search(algorithm.replace(problem=larger), name, smaller)
 
     def fewer(mixture: Mixture, _: Any) -> Mixture:
-        def recentered(mixture: Mixture, sure: Any) -> Mixture:
-            return aligning_step(training, mixture, algorithm.settings, UNTEMPERED, sure)
-
         rest = _without_cheapest(mixture, training.sum(_costs, mixture))
-        return repeat(recentered, rest, np.arange(_MENDING_STEPS) < _MENDING_STEPS - 1)
+        # The other clusters settle again, and are recentered on the images that they take over.
+        settling = Schedule.of(_MENDING_STEPS, rest.rank, rest.rank, seeded=True)
+        return rest.replace(schedule=jax.tree.map(jnp.asarray, settling))
 
     tried: dict[str, Any] = {}
     if clusters:
@@ -89,7 +89,7 @@ def choose(
             fewer,
         )
         mixture, tried["chosen_clusters"] = found.chosen, found.size
-        if not is_traced(mixture):
+        if resizable:
             mixture = subset(mixture, np.flatnonzero(alive(mixture)))
         problem, algorithm = (
             problem.replace(clusters=len(mixture)),
@@ -100,7 +100,7 @@ def choose(
             algorithm.replace(problem=problem), "rank", strongest
         )
         mixture, tried["chosen_rank"] = found.chosen, found.size
-        if not is_traced(mixture):
+        if resizable:
             mixture = with_rank(mixture, int(found.size))
     return mixture, Candidates(**jax.tree.map(jnp.asarray, tried))
 
@@ -136,10 +136,10 @@ def _descend(
     sizes: np.ndarray,
 ) -> _Search:
     def measure(mixture: Mixture) -> Array:
-        return _calibrated(training.collect(summarize, mixture, jax.tree_util.Partial(_fit)), held)
+        return training.collect(summarize, mixture, jax.tree_util.Partial(Evidence.log_prob))
 
     def mend(mixture: Mixture, _: Any) -> Mixture:
-        return plain_step(training, mixture, algorithm.settings)
+        return maximize(mixture, training.sum(batch_statistics, mixture), algorithm.settings)
 
     def shrink(search: _Search, size: Any) -> _Search:
         mixture = repeat(mend, smaller(search.current, size), np.arange(_MENDING_STEPS))
@@ -149,24 +149,6 @@ def _descend(
     scores, means = measure(largest), jnp.zeros(sizes[0] + 1, held.dtype)
     search = _Search(largest, largest, sizes[0], scores, means)
     return repeat(shrink, _considered(search, largest, sizes[0], scores, held), sizes[1:])
-
-
-def _fit(evidence: Evidence) -> tuple[Array, Array, Array]:
-    distances = evidence.distance()
-    return evidence.log_prob(), distances, jnp.full_like(distances, evidence.poses.usable.sum())
-
-
-@compiled
-def _calibrated(fits: tuple[Array, Array, Array], held: Array) -> Array:
-    """Rescale the covariance to suit the held-out images.
-
-    The regularizer can leave the variances too large, and a component that takes up noise would
-    then win by lowering them.
-    """
-    log_probs, distances, pixels = fits
-    factor = jnp.where(held > 0, held * distances / pixels, 0).sum() / held.sum()
-    factor = jnp.maximum(factor, 1e-3)
-    return log_probs + (distances * (1 - 1 / factor) - pixels * jnp.log(factor)) / 2
 
 
 @compiled
@@ -180,7 +162,7 @@ def _considered(
     error = jnp.sqrt((shares**2 * (gains - gain) ** 2).sum())
     good = gain > -jnp.maximum(error, _NEGLIGIBLE)
     params = jax.tree.map(
-        lambda *both: jnp.where(good, *both), mixture.params, search.chosen.params
+        lambda *both: jnp.where(good, *both), learned(mixture), learned(search.chosen)
     )
     return _Search(
         current=mixture,

@@ -1,119 +1,144 @@
-"""A look at the finished fit, for all that `Info.warnings` can say."""
+"""A look at the finished fit, for all that `Info.warnings` can say. It changes nothing."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool
 
 from .._base.compiling import compiled, seldom
-from .._base.pytree import PyTree, is_traced
 from .._data import Batch, Samples, first_rows, padded_rows
 from .._poses import crowding
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of
-from .components import is_faint
-from .data import standard_images, weights_of
+from .data import weights_of
 from .diagnostics import Survey
 from .evidence import Evidence, summarize
-from .inference import Match, match_of
-from .model import Mixture, Model, alive, as_mixture
+from .inference import match_of
+from .model import Mixture, Model, alive, as_mixture, cluster_sizes, pixel_variances
+from .posterior import leverage
+from .robust import TAILS
 
 _FEWEST = 8  # images, for anything that they share to be odd
-_ROWS = "match", "weights", "rays", "spoiled", "dropped"
+_POOR = 10  # times the usual squared residual
+_MARGIN = 1.3**2  # over the energy of noise
 
 
-class Look(PyTree):
-    """What one pass finds of each image, and sums over them all."""
-
-    match: Match
-    weights: Float[Array, " n"]
-    rays: Array
-    spoiled: Array
-    sums: Float[Array, "2 p"]  # of the residuals on the sensor, and of their squares
-    trends: Float[Array, "d m"]  # of the aligned images' changes, times their offsets
-    changes: Float[Array, ""]  # of the squares of those changes
-    dropped: Float[Array, " n"]
-
-
-def look_at(samples: Samples, model: Model | Mixture) -> Look:
-    """Match the fitted images."""
-    if is_traced(model):
-        samples, model = jax.lax.stop_gradient((samples, model))
+def survey(samples: Samples, model: Model | Mixture, tol: Any) -> Survey:
+    """Match the fitted images in one pass, and draw conclusions."""
     rows, sums = samples.collect_and_sum(_look, model)
-    return Look(**rows, **sums)
+    found, each = _conclude(model, padded_rows(rows), sums, tol)
+    return Survey(match=rows["match"], **found, **first_rows(each, len(rows["weights"])))
 
 
 @seldom
 def _look(batch: Batch, model: Model | Mixture) -> tuple[dict[str, Any], dict[str, Array]]:
-    (match, dropped, *left), weights = summarize(batch, model, _left), weights_of(batch)
-    residuals, changes = (jnp.where(weights[:, None] > 0, each, 0) for each in left)
-    rays = batch.extras.get("rays", jnp.zeros_like(batch.index))
-    spoiled = batch.extras.get("spoiled", jnp.zeros_like(batch.present))
-    rows = {"match": match, "weights": weights, "rays": rays, "spoiled": spoiled}
-    return rows | {"dropped": dropped}, {
-        "sums": jnp.stack([residuals.sum(0), (residuals**2).sum(0)]),
-        "trends": matmul(match.offsets.T, changes),
-        "changes": (changes**2).sum(),
-    }
+    """Return what is found of each image, and sums over those that are not junk."""
+    batch, model = jax.lax.stop_gradient((batch, model))
+    (rows, pixels, changes), weights = summarize(batch, model, _of_each), weights_of(batch)
+    counted = ((weights > 0) & (rows["match"].outlier < 0.5))[:, None]
+    sums = {name: values.sum(0, where=counted) for name, values in pixels.items()}
+    changes = jnp.where(counted, changes, 0)
+    sums |= {"trends": matmul(rows["match"].offsets.T, changes), "changes": (changes**2).sum()}
+    return rows | {"weights": weights}, sums
 
 
-def _left(evidence: Evidence) -> tuple[Match, Array, Array, Array]:
-    """Return the match, what it dropped, the residual, and the aligned image less the mean.
+def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Array]:
+    """Return each image's figures, its terms on the sensor, and its change from the mean.
 
-    The last is without a gain and an offset, since bleaching goes with a steady drift by chance;
-    and without the margin, which only the images with certain offsets show.
+    The last is without the margin, which only the images with certain offsets show.
     """
-    mixture, observed = evidence.mixture, jax.lax.collapse(evidence.observed(), 1)
-    expected = standard_images(observed, mixture.center, mixture.scale, mixture.mask)
-    means, aligned = mixture.mean[evidence.cluster], evidence.latent() + evidence.residual()
-    middle = middle_of(mixture.transforms) or ()
-    means, changes = (
-        jax.lax.collapse(x[:, *middle], 1) / mixture.scale for x in (means, aligned - means)
-    )
-    means, changes = (x - x.mean(1, keepdims=True) for x in (means, changes))
-    gains = safe_divide((changes * means).sum(1), (means**2).sum(1))
-    changes -= gains[:, None] * means
-    return match_of(evidence), evidence.dropped(), evidence.images - expected, changes
+    searcher, best, measured = evidence.searcher, evidence.best, evidence.measured()
+    residual, predicted = evidence.residual(), measured * evidence.predicted()
+    far = residual**2 > TAILS[1] ** 2 * best.variance
+    rows = {
+        "match": match_of(evidence),
+        "dropped": evidence.dropped(),
+        "far": far.sum(1),
+        "misfit": safe_divide(best.distance, evidence.density.pixels),
+    }
+    pixels = {"count": measured.astype(residual.dtype), "far": far}
+    for name, values in {"residual": residual, "predicted": predicted}.items():
+        pixels |= {name: values, f"{name}²": values**2}
+    pixels["image²"] = (residual + predicted) ** 2
 
-
-def survey(model: Model | Mixture, look: Look, tol: Any) -> Survey:
-    """Draw conclusions."""
-    rows = padded_rows({name: getattr(look, name) for name in _ROWS})
-    found, outliers = _conclude(model, look.replace(**rows), tol)
-    return Survey(
-        match=look.match,
-        rays=look.rays,
-        spoiled=look.spoiled,
-        outliers=first_rows(outliers, len(look.weights)),
-        **found,
+    transforms, (gain, level) = (
+        evidence.mixture.transforms,
+        searcher.brightness(best.cluster, best.factors),
     )
+    means = gain[:, None] * searcher.standard.basis[best.cluster, :, -1] + level[:, None]
+    changes = (evidence.aligned() - means).reshape(-1, *transforms.latent_shape)
+    return rows, pixels, jax.lax.collapse(changes[:, *(middle_of(transforms) or ())], 1)
 
 
 @compiled
 @seldom
-def _conclude(model: Model | Mixture, look: Look, tol: Any) -> tuple[dict[str, Array], Array]:
-    mixture, match = as_mixture(jax.lax.stop_gradient(model)), look.match
-    transforms, outliers = mixture.transforms, (look.weights > 0) & (match.outlier > 0.5)
-    counted = (look.weights > 0) & ~outliers
-    piled_shifts, piled_angles, pinned = crowding(transforms, match.index, counted)
-    lingering = safe_divide(look.sums[0] ** 2, look.sums[1]).mean()
-    spreads = match.offsets.var(0, where=counted[:, None])
-    dragged = safe_divide((look.trends**2).sum(1), look.changes * jnp.nan_to_num(spreads)).max()
+def _conclude(
+    model: Model | Mixture, rows: dict[str, Any], sums: dict[str, Array], tol: Any
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Return the survey's fields: those of the whole fit, and those of each image."""
+    mixture, match = as_mixture(jax.lax.stop_gradient(model)), rows["match"]
+    transforms, spoiled = mixture.transforms, (rows["weights"] > 0) & (match.outlier >= 0.5)
+    counted = (rows["weights"] > 0) & ~spoiled
     movable = len(transforms) > 1 or mixture.refine
-    suspect = (counted.sum() >= _FEWEST) & (mixture.background is None and movable)
-
+    several = (counted.sum() >= _FEWEST) & movable
+    piled_shifts, piled_angles, pinned = crowding(transforms, match.index, counted)
+    spreads = jnp.nan_to_num(match.offsets.var(0, where=counted[:, None]))
+    dragged = safe_divide((sums["trends"] ** 2).sum(1), sums["changes"] * spreads).max()
+    stuck = _stuck(sums) & several
+    always = (stuck & (2 * sums["far"] > sums["count"])).sum()
+    usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / _POOR)).mean(where=counted))
     members = jax.nn.one_hot(match.cluster, len(mixture), dtype=int) * counted[:, None]
-    stuck = jnp.zeros(transforms.shape, bool) if mixture.screen is None else mixture.screen.stuck
+    gain = None
+    if mixture.background is not None:
+        gain = (mixture.background**2).sum() / (2 * pixel_variances(mixture).mean())
     return {
-        "stuck": stuck,
+        "stuck": stuck.reshape(transforms.shape),
         "empty": alive(mixture) & (members.sum(0) <= 1) & (len(mixture) > 1),
-        "faint": is_faint(mixture) & movable,
+        "faint": _is_faint(mixture) & movable,
         "piled_shifts": piled_shifts,
         "piled_angles": piled_angles,
-        "pinned": pinned * suspect,
-        "lingering": lingering * suspect,
-        "dragged": dragged * suspect,
-        "dropped": jnp.nan_to_num(look.dropped.mean(where=counted)),
+        "pinned": pinned * several,
+        "lingering": safe_divide(sums["residual"] ** 2, sums["residual²"]).mean() * several,
+        "dragged": dragged * several,
+        "dropped": jnp.nan_to_num(rows["dropped"].mean(where=counted)),
         "stops": jnp.asarray(tol) > 0,
-    }, outliers
+        "background_gain": gain,
+    }, {
+        "rays": jnp.maximum(rows["far"] - always, 0) * counted,
+        "spoiled": spoiled,
+        "outliers": counted & (rows["misfit"] > _POOR * usual),
+    }
+
+
+def _stuck(sums: dict[str, Array]) -> Bool[Array, " p"]:
+    """Find the pixels that are mostly outliers, or that vary far less than they are expected to."""
+
+    def variation(first: Array, second: Array) -> Array:
+        return second - safe_divide(first**2, sums["count"])
+
+    measured = variation(sums["residual"] + sums["predicted"], sums["image²"])
+    constant = measured <= 100 * jnp.finfo(measured.dtype).eps * sums["image²"]
+    expected = variation(sums["predicted"], sums["predicted²"])
+    return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / _POOR))
+
+
+def _is_faint(mixture: Mixture) -> Bool[Array, ""]:
+    """Tell whether pure noise, aligned to itself, would give nearly as strong a model."""
+    transforms, pixels = mixture.transforms, math.prod(mixture.transforms.shape)
+    middle = np.zeros(transforms.latent_shape, np.float32)  # few images reach the margin
+    middle[middle_of(transforms) or ...] = 1
+    precision = (middle.reshape(1, -1) * pixels / middle.sum()) / pixel_variances(mixture)
+    mean = mixture.mean.reshape(precision.shape)
+    mean -= (mean * precision).sum(1, keepdims=True) / precision.sum(1, keepdims=True)
+    components = (jax.lax.collapse(mixture.loadings, 2) ** 2 * precision[:, None]).sum(2)
+    own = (pixels / jnp.maximum(cluster_sizes(mixture), 1))[:, None].repeat(2, 1)
+    if mixture.smoothness is not None:
+        own = leverage(mixture)[:, 0]
+    in_loadings, in_mean = jnp.sqrt(own).T  # the lengths that the images' own noise leaves there
+    luck = math.sqrt(2 * math.log(len(transforms)))
+    expected = (luck + in_mean) ** 2 + (components > 1).sum(1) * (1 + in_loadings) ** 2
+    energy = (mean**2 * precision).sum(1) + components.sum(1)
+    return (jax.nn.softmax(mixture.log_weights) * (energy - _MARGIN * expected)).sum() < 0

@@ -1,0 +1,44 @@
+"""The density of an image: the model's bound, or that of junk."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._base.pytree import PyTree
+from .model import Mixture
+from .robust import Pixels, junk_density, tail_terms
+
+
+class Density(PyTree):
+    """What an image's likelihood comes to."""
+
+    log_prob: Float[Array, " n"]  # in the data's units
+    junk: Float[Array, " n"]  # the posterior probability
+    pixels: Float[Array, " n"]  # how many were measured
+
+
+def density(
+    log_prob: Float[Array, " n"],
+    images: Float[Array, "n p"],
+    pixels: Pixels,
+    usable: Float[Array, " p"],
+    mixture: Mixture,
+) -> Density:
+    """Complete the Gaussian bound `log_prob` of `pixels`, which stand for standard images."""
+    measured = (usable[None] > 0) & ~jnp.isnan(images)
+    count = measured.sum(1, dtype=images.dtype)
+    log_prob += pixels.entropy
+    junk: Any = jnp.zeros_like(log_prob)
+    if (nuisance := mixture.nuisance) is not None:
+        tail, share = nuisance.tail.mean(), nuisance.junk.mean()
+        outside, normalizer = tail_terms(pixels.excess, 0, tail), tail_terms(0, count, tail)
+        # Junk has the same tails, so its density has two bounds: with the weights, and without.
+        weighed = junk_density(pixels.values, pixels.squares - pixels.values**2, measured)
+        plain = junk_density(jnp.where(measured, images, 0), 0, measured)
+        other = jnp.log(share) + jnp.maximum(weighed + outside, plain)
+        log_prob += jnp.log1p(-share) + outside
+        junk = jax.nn.sigmoid(other - log_prob)
+        log_prob = jnp.logaddexp(log_prob, other) + normalizer
+    return Density(log_prob=log_prob - count * jnp.log(mixture.scale), junk=junk, pixels=count)

@@ -1,0 +1,56 @@
+"""From log-likelihoods to responsibilities, and the two ways in which annealing changes them."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._poses import Poses, squared_distances
+from ..linalg import safe_divide
+from .likelihood import IMPOSSIBLE
+from .model import Mixture, cluster_sizes, stage_of
+from .smoothness import degrees_of_freedom
+
+
+def responsibilities(
+    log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture
+) -> tuple[Float[Array, "c f n s"], Float[Array, " n"]]:
+    """Return P(cluster, l | x) as the schedule's row has it, and log p(x)."""
+    peak = jax.lax.stop_gradient(log_joint.max((0, 1, 3), keepdims=True))
+    unnormalized = jnp.exp(log_joint - peak)
+    total = unnormalized.sum((0, 1, 3), keepdims=True)
+    shares = unnormalized / total
+
+    def annealed() -> Array:
+        behind = left_out(log_joint, poses, mixture)
+        behind = behind.max((1, 3), keepdims=True) - behind
+        # Unlike a fixed temperature, a fixed lead cannot wash out a faint reference altogether.
+        lead = behind.mean((1, 3), keepdims=True, where=behind < -IMPOSSIBLE / 2)
+        temperature = jnp.maximum(lead / stage_of(mixture).lead, 1)
+        within = jax.nn.softmax(-behind / temperature, axis=(1, 3))
+        return shares.sum((1, 3), keepdims=True) * within
+
+    if mixture.schedule is not None:
+        shares = jax.lax.cond(stage_of(mixture).leave_one_out > 0, annealed, lambda: shares)
+    return shares, (peak + jnp.log(total)).ravel()
+
+
+def left_out(log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture) -> Array:
+    """Take away the advantage that an image's own noise gives to the pose in which it was fitted.
+
+    That pose is the best one, since an image matches itself best. The advantage is the image's
+    share of the mean's degrees of freedom, and nearby poses keep a part of it.
+    """
+    if mixture.schedule is None or mixture.smoothness is None:
+        return log_joint
+    whole, near = leverage(mixture)[..., 1].T[..., None, None]
+    own = poses.best(jax.lax.stop_gradient(log_joint.swapaxes(1, 2)))[1]
+    away = near * jax.vmap(jax.vmap(lambda one: squared_distances(mixture.transforms, one)))(own)
+    lost = whole * safe_divide(away.astype(whole.dtype), whole - near + away.astype(whole.dtype))
+    return log_joint + stage_of(mixture).leave_one_out * poses.by_slot(lost).swapaxes(1, 2)
+
+
+def leverage(mixture: Mixture) -> Float[Array, "c 2 2"]:
+    """Return one fitted image's share of `degrees_of_freedom`."""
+    assert mixture.smoothness is not None
+    freedom = degrees_of_freedom(mixture.smoothness, mixture.transforms.latent_shape)
+    return freedom / jnp.maximum(cluster_sizes(mixture), 1)[:, None, None]

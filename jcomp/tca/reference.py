@@ -1,0 +1,62 @@
+"""Models of rank 0 that are made straight from images, with no EM."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..transforms.maps import Affine
+from .model import Mixture
+from .priors import Settings
+from .problem import Problem
+
+_SENSOR_SHARE = 0.1  # of each pixel's variance; with more, the sensor keeps what should move
+
+
+def from_images(
+    problem: Problem,
+    settings: Settings,
+    means: Float[Array, "c p"],
+    pattern: Float[Array, " p"] | None = None,
+) -> Mixture:
+    """Return a mixture whose means are these standard images, with the data's own variances.
+
+    Any `pattern` is taken out of them, and becomes the background.
+    """
+    means -= 0 if pattern is None else pattern[None]
+    moments, transforms, clusters = problem.moments, problem.transforms, len(means)
+    floor = settings.floor(moments.scale)
+    moving = jnp.maximum((1 - _SENSOR_SHARE) * moments.variance, floor)
+    sensor = jnp.maximum(_SENSOR_SHARE * moments.variance, floor)
+    latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
+    latent_var = jnp.maximum(_to_latent(problem, moving, moving.mean()), floor)
+    noise_var = (
+        sensor.reshape(transforms.shape) if problem.sensor_noise == "pixel" else sensor.mean()
+    )
+    params = {
+        "mean": moments.center + moments.scale * latent,
+        "loadings": jnp.zeros((clusters, 0, *transforms.latent_shape), means.dtype),
+        "latent_var": jnp.stack([moments.scale**2 * latent_var] * clusters),
+        "noise_var": jnp.stack([moments.scale**2 * noise_var] * clusters),
+        "log_prior": jnp.full((clusters, len(transforms)), -math.log(len(transforms)), means.dtype),
+        "log_weights": jnp.full(clusters, -math.log(clusters), means.dtype),
+    }
+    if pattern is not None:
+        params["background"] = moments.scale * pattern.reshape(transforms.shape)
+    return problem.mixture(params)
+
+
+def _to_latent(problem: Problem, image: Float[Array, " p"], fill: Any) -> Float[Array, "..."]:
+    """Carry an image back through the member nearest to the identity; `fill` covers the rest."""
+    transforms = problem.transforms
+    index: Any = 0
+    if isinstance(maps := transforms.maps, Affine):
+        distortion = (maps.matrices - jnp.eye(len(transforms.shape))[None]) ** 2
+        reach = max(transforms.shape) ** 2 / 4
+        index = jnp.argmin(reach * distortion.sum((1, 2)) + (maps.translations**2).sum(1))
+    usable = jnp.ones(transforms.shape, image.dtype) * (1 if problem.mask is None else problem.mask)
+    coverage = transforms.adjoint(usable, index)
+    total = transforms.adjoint(usable * (image.reshape(transforms.shape) - fill), index)
+    return fill + total / jnp.maximum(coverage, 0.1)

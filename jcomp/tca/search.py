@@ -1,0 +1,209 @@
+"""The search over clusters and poses, with each image's pixels weighed about its best one.
+
+The first round knows no pose, so it only clips the pixels to what the model could show anywhere.
+Each later round takes the bound of `robust` at the last one's prediction. An image that gives no
+reason for another round keeps its pixels, and a chunk of such images needs no second round.
+"""
+
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .._base.pytree import PyTree, static
+from .._poses import Poses
+from ..linalg import einsum, safe_divide
+from .likelihood import Filters, Likelihoods, View, log_likelihoods, over_clusters, prepare
+from .model import Mixture, Standard, pixel_variances, stage_of, standardize
+from .robust import TAILS, Pixels, image_precision, outlying
+
+_ROUNDS = 3
+_SETTLED = 0.1  # the squared change of an image's pixels, in deviations, that is not worth a round
+_NEVER = 1e8  # deviations
+_GROWTH = 3.0  # times the mean's range is kept while the tails are off, so that a star can grow
+
+
+class Search(PyTree):
+    """What a round finds. All but `likelihoods` is for each image's best cluster and pose."""
+
+    pixels: Pixels
+    likelihoods: Likelihoods
+    cluster: Int[Array, " n"]
+    index: Int[Array, " n"]
+    factors: Float[Array, "n j"]  # with those of the gain and the level
+    distance: Float[Array, " n"]
+    predicted: Float[Array, "n p"]
+    variance: Float[Array, "n p"]  # with the image's own noise scale
+
+
+class Searcher(PyTree):
+    """A mixture in the forms that a search needs."""
+
+    mixture: Mixture
+    standard: Standard
+    view: View
+    filters: Filters
+    complete: bool = static()  # whether the images are known to hold no NaN
+
+    @classmethod
+    def of(cls, mixture: Mixture, complete: bool) -> Self:
+        """Prepare a model."""
+        view = View.of(mixture)
+        forms = {"standard": standardize(mixture), "filters": prepare(view, mixture)}
+        return cls(mixture=mixture, view=view, complete=complete, **forms)
+
+    @property
+    def poses(self) -> Poses:
+        """The back end."""
+        return self.view.poses
+
+    @property
+    def tail(self) -> Any:
+        """The onset of the tails, which the clusters share; or None."""
+        nuisance = self.mixture.nuisance
+        return None if nuisance is None else nuisance.tail.mean()
+
+    @property
+    def weighs(self) -> Any:
+        """Whether this step weighs pixels by the tails. Otherwise it takes them as `clipped`."""
+        return stage_of(self.mixture).heavy_tails > 0
+
+    @property
+    def weighing_tail(self) -> Any:
+        """The onset for this step's weights: if it has none, one that no clipped pixel reaches."""
+        return None if self.tail is None else jnp.where(self.weighs, self.tail, _NEVER)
+
+    def clipped(self, images: Float[Array, "n p"]) -> Float[Array, "n p"]:
+        """Clip standard images to the model's range. NaN stays."""
+        if self.mixture.nuisance is None:
+            return images
+        model = self.standard
+        means, (gain, level) = model.basis[..., -1], (model.brightness**2).sum(2).max(0)
+        variance = (model.basis[..., :-1] ** 2).sum(2).max() + level
+        variance += pixel_variances(self.mixture).mean() / self.mixture.scale**2
+        growth = jnp.where(self.weighs, 1, _GROWTH)
+
+        def limit(extreme: Array) -> Array:
+            return growth * abs(extreme) + TAILS[1] * jnp.sqrt(variance + gain * extreme**2)
+
+        return jnp.clip(images, -limit(means.min()), limit(means.max()))
+
+    def search(self, images: Float[Array, "n p"], log_prior: Any = 0, weigh: bool = True) -> Search:
+        """Search standard images, in which NaN is missing. `log_prior` adds to the model's.
+
+        Without `weigh`, outlying pixels are only clipped.
+        """
+        clipped, usable = self.clipped(images), self.poses.usable[None]
+        tail = self.weighing_tail if weigh else None
+        if self.complete and tail is None:
+            return self.round(Pixels.exact(clipped), log_prior)
+        missing, images = jnp.isnan(images), jnp.where(self.weighs & weigh, images, clipped)
+        if not self.complete:
+            clipped = jax.lax.cond(missing.any(), self._filled, lambda x: x, clipped)
+        first = Pixels.exact(clipped)
+        one_round = jax.jit(lambda pixels: self.round(pixels, log_prior))
+
+        def reweighed(last: Search, stale: Bool[Array, " n"]) -> Pixels:
+            better = Pixels.about(images, usable * last.predicted, last.variance, tail)
+            return jax.tree.map(partial(_rows_where, stale), better, last.pixels)
+
+        def again(last: Search, stale: Bool[Array, " n"]) -> tuple[Search, Array]:
+            pixels = jax.lax.cond(stale.any(), reweighed, lambda *_: last.pixels, last, stale)
+            found = one_round(pixels)
+            predicted = usable * found.predicted
+            residual = jnp.where(missing, 0, images - predicted)
+            values = predicted + residual / outlying(residual, found.variance, tail)
+            change = (values - pixels.values) ** 2 / found.variance
+            unweighed = (pixels.values != images) & (pixels.weights == 1)
+            return found, jnp.where(unweighed, 2 * _SETTLED, change).sum(1) > _SETTLED
+
+        def step(state: tuple[Search, Array], is_first: Array) -> tuple[tuple, None]:
+            return jax.lax.cond(is_first | state[1].any(), again, lambda *s: s, *state), None
+
+        blank = jax.tree.map(jnp.zeros_like, one_round.eval_shape(first)).replace(pixels=first)
+        state = blank, jnp.zeros(len(images), bool)
+        return jax.lax.scan(step, state, jnp.arange(_ROUNDS) == 0)[0][0]
+
+    def round(self, pixels: Pixels, log_prior: Any = 0) -> Search:
+        """Try every cluster and pose, and predict each image from the best."""
+        poses, filters, rows = self.poses, self.filters, jnp.arange(len(pixels.values))
+        found = log_likelihoods(poses, filters, pixels.values, pixels.squares)
+        log_joint = found.log_likelihood + filters.log_prior[:, :, None] + log_prior
+        peaks, members = poses.best(jax.lax.stop_gradient(jnp.moveaxis(log_joint, 2, 0)))
+        cluster = peaks.argmax(1)
+        index = members[rows, cluster]
+        frame, lag = jnp.divmod(index, log_joint.shape[3])
+        whitened = found.whitened[cluster, frame, :, rows, lag]
+        factors = (self.whitener(cluster, index) * whitened[:, :, None]).sum(1)
+        distance = found.distance[cluster, frame, rows, lag]
+        predicted, variance = self._observed(cluster, index, factors)
+        dof = None if filters.dof is None else filters.dof[cluster]
+        return Search(
+            pixels=pixels,
+            likelihoods=found,
+            cluster=cluster,
+            index=index,
+            factors=factors,
+            distance=distance,
+            predicted=predicted,
+            variance=variance / image_precision(distance, poses.usable.sum(), dof)[:, None],
+        )
+
+    def whitener(self, cluster: Int[Array, " n"], index: Int[Array, " n"]) -> Float[Array, "n j j"]:
+        """Return U_l for some members."""
+        frame, lag = jnp.divmod(index, self.filters.log_prior.shape[2])
+        return self.filters.whitener[cluster, frame, 0 if self.poses.one_window else lag]
+
+    def brightness(self, cluster: Int[Array, " n"], factors: Float[Array, "n j"]) -> Array:
+        """Return the gains and the standard levels that the last of the factors stand for."""
+        own = factors[:, None, self.mixture.rank :]
+        gain, level = (self.standard.brightness[cluster] * own).sum(2).T
+        return jnp.stack([1 + gain, level])
+
+    def latent(self, cluster: Int[Array, " n"], factors: Float[Array, "n j"]) -> Array:
+        """Return the standard latent images with their gains, but without their levels."""
+        gain = self.brightness(cluster, factors)[0]
+        amounts = jnp.concatenate([factors[:, : self.mixture.rank], gain[:, None]], 1)
+        chosen = jax.nn.one_hot(cluster, len(self.mixture), dtype=factors.dtype)
+        return einsum("nck,cmk->nm", chosen[:, :, None] * amounts[:, None], self.standard.basis)
+
+    def _filled(self, images: Float[Array, "n p"]) -> Float[Array, "n p"]:
+        """Fill in missing pixels from the mean, in the pose and at the level that suit the rest."""
+        poses, missing = self.poses, jnp.isnan(images)
+        weights, values = poses.usable[None] * ~missing, jnp.where(missing, 0, images)
+        precision, weighted = self.filters.precision[:, :, 0], self.filters.linear[:, :, -1]
+        filters = jnp.stack([precision, weighted, weighted**2 / precision], 2)
+
+        def misfit(filters: Float[Array, "f 3 q"]) -> tuple[Array, Array]:
+            total, mean, energy = poses.correlate(filters, weights).swapaxes(0, 1)
+            own, shared = poses.correlate(filters[:, :2], values).swapaxes(0, 1)
+            squares = poses.correlate(filters[:, :1], values**2)[:, 0]
+            level = safe_divide(own - mean, total)
+            return safe_divide(squares - 2 * shared + energy, total) - level**2, level
+
+        found = over_clusters(misfit, filters)
+        misfits, levels = (jnp.moveaxis(x, 2, 0).reshape(len(images), -1) for x in found)
+        best = misfits.argmin(1)
+        factors = jnp.zeros((len(images), self.filters.whitener.shape[-1]), images.dtype)
+        filling = self._observed(*jnp.divmod(best, len(self.mixture.transforms)), factors)[0]
+        return jnp.where(missing, filling + jnp.take_along_axis(levels, best[:, None], 1), images)
+
+    def _observed(self, cluster: Array, index: Array, factors: Array) -> tuple[Array, Array]:
+        """Return the standard predictions on the sensor, and their variances."""
+        table, model = self.mixture.transforms._select(index), self.standard
+        gain, level = self.brightness(cluster, factors)[..., None]
+        blank, size = gain * self.view.blank, table.latent_size
+
+        def moved(images: Array, rows: Array) -> Array:
+            stacked = table.replace(indices=table.indices + size * rows[:, None, None])
+            return stacked.gather(images.reshape(-1, 1))[..., 0]
+
+        predicted = moved(self.latent(cluster, factors) - blank, jnp.arange(len(index)))
+        variance = moved(model.latent_var, cluster) + model.noise_var[cluster]
+        return predicted + blank + level, variance
+
+
+def _rows_where(chosen: Bool[Array, " n"], new: Array, old: Array) -> Array:
+    return jnp.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)

@@ -1,0 +1,149 @@
+"""The prior on the mean and the loadings: Gaussian, with a spectrum that is learned.
+
+Its precision is diagonal in the cosine basis, and the same within a band of frequencies. A band's
+variance is the power of the unregularized estimate there, less that of its noise. So the estimate
+is Wiener-filtered, and features in no meaningful order, whose spectrum is flat, are not smoothed.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+from jaxtyping import Array, Float
+
+from ..linalg import conjugate_gradients, einsum, matmul, safe_divide
+from .model import Smoothness
+
+BANDS = 24
+_FEWEST = 12  # cosines in a band. The power of fewer could be near 0 by chance, and pin them.
+_ITERATIONS = 6
+_BY_MATRIX = 256  # pixels along an axis, up to which a product is faster than an FFT
+_DAMPING = 1e-6  # of the largest curvature: it keeps a pixel that nothing observes where it is
+
+
+def smoothed(
+    basis: Float[Array, "m k1"],
+    gradient: Float[Array, "m k1"],
+    curvature: Float[Array, "m k1 k1"],
+    coverage: Float[Array, " m"],
+    strengths: Float[Array, " 2"],
+    shape: tuple[int, ...],
+) -> tuple[Float[Array, "m k1"], Smoothness]:
+    """Learn the prior, and take a Newton step under it, by conjugate gradients.
+
+    `coverage` says how many images show each pixel. `strengths` multiply the two priors.
+    """
+    basis, gradient, curvature = basis.T, gradient.T, jnp.moveaxis(curvature, 0, -1)
+    own = jnp.diagonal(curvature).T
+    damping = _DAMPING * own.max(1, keepdims=True) + jnp.finfo(own.dtype).eps
+    own += damping
+    prior = _learned(basis + gradient / own, 1 / own, coverage, strengths, shape)
+    precision = _by_coefficient(prior.precision, len(basis), shape)
+
+    def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
+        fitted = (curvature * rows).sum(1) + damping * rows[0]
+        return (fitted + _filtered(rows[0], precision, shape))[None]
+
+    # Exact where the curvature is even, and also where the prior is weak.
+    usual, firm = own.mean(1, keepdims=True), precision.mean(1, keepdims=True)
+    scaling = jnp.sqrt((usual + firm) / (own + firm))
+
+    def precondition(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
+        return (scaling * _filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
+
+    target = gradient - _filtered(basis, precision, shape)
+    return (basis + conjugate_gradients(times, precondition, target[None], _ITERATIONS)[0]).T, prior
+
+
+def wiener(
+    image: Float[Array, " m"], noise: Float[Array, ""], shape: tuple[int, ...]
+) -> Float[Array, " m"]:
+    """Filter white noise of this variance out of an image."""
+    unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
+    gains = _learned((image / unit)[None], ones[None], ones, ones[:1].repeat(2), shape).wiener
+    return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
+
+
+def _learned(
+    estimate: Float[Array, "k1 m"],
+    variance: Float[Array, "k1 m"],
+    coverage: Float[Array, " m"],
+    strengths: Float[Array, " 2"],
+    shape: tuple[int, ...],
+) -> Smoothness:
+    """Measure the spectrum of noisy images, tapered to where they were seen."""
+    taper = safe_divide(coverage, coverage.max())[None]
+    is_mean = np.arange(len(estimate)) == len(estimate) - 1
+    level = safe_divide((taper * estimate).sum(1), taper.sum()) * is_mean
+    powers = cosines(taper * (estimate - level[:, None]), shape) ** 2
+    # Loadings of 0 take no part, and the others share one spectrum, so that it ignores rotations.
+    groups = (np.array([~is_mean, is_mean]) & (estimate != 0).any(1)[None]).astype(taper.dtype)
+    members, sizes = groups.sum(1, keepdims=True), _bands(shape)[1].astype(taper.dtype)[None]
+    sums = jnp.zeros((2, BANDS), taper.dtype).at[:, _bands(shape)[0]].add(matmul(groups, powers))
+    noise = safe_divide(matmul(groups, (taper**2 * variance).mean(1, keepdims=True)), members)
+    chance = noise * jax.lax.rsqrt(jnp.maximum(sizes * members, 1))  # what cannot be told from 0
+    signal = jnp.maximum(safe_divide(sums, sizes * members) - noise, chance / 2)
+    return Smoothness(
+        precision=strengths[:, None] * safe_divide((taper**2).mean(), signal),
+        wiener=safe_divide(signal, signal + strengths[:, None] * noise),
+    )
+
+
+def penalty(basis: Float[Array, "m k1"], prior: Smoothness, shape: tuple[int, ...]) -> Array:
+    """Return what the prior takes from the evidence, with Occam's factor."""
+    precision = _by_coefficient(prior.precision, basis.shape[1], shape)
+    occam = -jnp.log(jnp.where(prior.wiener < 1, 1 - prior.wiener, 1))
+    occam = matmul(occam, _bands(shape)[1].astype(basis.dtype))
+    size = (precision * cosines(basis.T, shape) ** 2).sum()
+    return (size + (basis[:, :-1] != 0).any(0).sum() * occam[0] + occam[1]) / 2
+
+
+def degrees_of_freedom(prior: Smoothness, shape: tuple[int, ...]) -> Float[Array, "*c 2 2"]:
+    """Return how many values of a loading and of the mean the data determines, and how many of
+    those a shift by one pixel would change."""
+    _, sizes, frequencies = _bands(shape)
+    changed = -np.expm1(-(frequencies**2) / (2 * len(shape)))
+    both = np.array([sizes, sizes * changed], prior.wiener.dtype)
+    return einsum("...b,kb->k...", prior.wiener, both).swapaxes(0, -2)
+
+
+def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = False) -> Array:
+    """Return the orthonormal cosine transform of flat images, or its inverse."""
+    images = flat.reshape(len(flat), *shape)
+    for size in shape:  # each axis takes its turn as the last
+        images = jnp.moveaxis(images, 1, -1)
+        if size > _BY_MATRIX:
+            images = (jax.scipy.fft.idct if inverse else jax.scipy.fft.dct)(images, norm="ortho")
+        else:
+            matrix = scipy.fft.dct(np.eye(size, dtype=flat.dtype), norm="ortho")
+            images = matmul(images, matrix.T if inverse else matrix)
+    return images.reshape(flat.shape)
+
+
+@jax.jit(static_argnums=2)
+def _filtered(flat: Float[Array, "j m"], gains: Float[Array, "j m"], shape: tuple) -> Array:
+    return cosines(gains * cosines(flat, shape), shape, inverse=True)
+
+
+def _by_coefficient(bands: Float[Array, "2 b"], columns: int, shape: tuple[int, ...]) -> Array:
+    """Spread values over the columns of W and the cosines. The mean's level is free."""
+    rows = bands[(np.arange(columns) == columns - 1).astype(int)][:, _bands(shape)[0]]
+    return rows.at[-1, 0].set(0)
+
+
+@cache
+def _bands(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each cosine's band, and each band's size and frequency. The low ones are narrow."""
+    axes: Any = np.ix_(*(np.arange(size) / size for size in shape))
+    radius = np.sqrt(sum(axis**2 for axis in axes)).ravel()
+    edges, ordered, below = [], np.sort(radius), 0
+    for edge in (np.arange(1, BANDS) / BANDS) ** 2:
+        if np.searchsorted(ordered, edge) - below >= _FEWEST <= (radius >= edge).sum():
+            edges, below = [*edges, edge], int(np.searchsorted(ordered, edge))
+    bands = np.searchsorted(edges, radius, "right").astype(np.int32)
+    sizes = np.bincount(bands, minlength=BANDS)
+    return bands, sizes, math.pi * np.bincount(bands, radius, BANDS) / np.maximum(sizes, 1)
