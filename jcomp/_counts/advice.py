@@ -6,7 +6,6 @@ from typing import Any
 from .._base.advice import Advice
 
 MISFIT = "The noise model does not fit:"
-CAPPED = "The search for the rank reached {max_rank}, so there may be more components."
 DISPERSION_RANGE = 0.75, 1.33
 _FRACTIONAL_SHARE = 0.01
 
@@ -14,11 +13,16 @@ _FRACTIONAL_SHARE = 0.01
 def advice_on_values(valid: Any, fractional: Any) -> Iterator[Advice]:
     """Say whether the entries can be counts."""
     if not valid:
-        yield Advice("The data is infinite or outside the family's bounds.", "correct it")
+        yield Advice(
+            "The data is infinite or outside the family's bounds.",
+            "correct it",
+            code="invalid_data",
+        )
     if (share := float(fractional)) > _FRACTIONAL_SHARE:
         yield Advice(
             f"{MISFIT} {share:.0%} of the non-zero values are not whole numbers.",
             "pass raw counts, not normalized or logarithmic ones",
+            code="fractional_counts",
         )
 
 
@@ -28,4 +32,11 @@ def underdispersed(dispersion: float) -> Advice:
         f"{MISFIT} what the components leave has {dispersion:.2g} of the family's variance. Was "
         "the data rescaled, smoothed or log-normalized?",
         "pass raw counts",
+        code="underdispersed",
     )
+
+
+def rank_capped(*remedies: str) -> Advice:
+    """Say that the search for the rank was cut short."""
+    cause = "The search for the rank reached {max_rank}, so there may be more components."
+    return Advice(cause, "raise {max_rank}", *remedies, code="rank_capped")

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._base.advice import Advice
 from .._base.checks import of_each_fit
 from .._base.pytree import PyTree, static
-from .._counts.advice import CAPPED, DISPERSION_RANGE, MISFIT, advice_on_values, underdispersed
+from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_capped, underdispersed
 
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
 _WILD = 3  # times the family's noise: a feature that is noisy by itself
@@ -98,6 +98,7 @@ class Info(PyTree):
                 f"The values are so large beside their noise that {self.edge.dtype} cannot tell "
                 "weak components from rounding.",
                 "fit them in float64, with the environment variable JAX_ENABLE_X64=1",
+                code="low_precision",
             )
         if self.noise is not None and (count := int(self.noise.outliers)):
             places = [row for row in np.asarray(self.noise.outlier_places).tolist() if row[0] >= 0]
@@ -106,6 +107,7 @@ class Info(PyTree):
                 "components predict, as cosmic rays would be. Counting from 0, with the sample "
                 f"first, the worst are at {', '.join(map(str, places))}.",
                 "if they are signal, raise {rank}",
+                code="outliers",
             )
 
     def _of_noise(self) -> Iterator[Advice]:
@@ -127,16 +129,18 @@ class Info(PyTree):
                 f"{len(wild):,} of the features, such as {wild[0]} counting from 0, vary by "
                 "themselves far more than the family allows. The fit took that for noise.",
                 "if they are faulty, leave them out with {mask}",
+                code="noisy_features",
             )
 
     def _of_search(self) -> Iterator[Advice]:
         if self.capped:
-            yield Advice(CAPPED, "raise {max_rank}", _LOGARITHM)
+            yield rank_capped(_LOGARITHM)
         if not self.converged:
             yield Advice(
                 f"The eigensolver stopped at a residual of {float(self.residual):.1e}, so the "
                 "weakest components are approximate.",
                 "if they matter, raise {max_passes}",
+                code="not_converged",
             )
 
     def _overdispersed(self, level: float, theta: float, outcome: str) -> Advice:
@@ -147,4 +151,5 @@ class Info(PyTree):
             *[f"try {{family:{family}}}"] * self._unbounded,
             "if the samples differ in size, {size_factors:size factors}",
             _LOGARITHM,
+            code="overdispersed",
         )

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._base.advice import Advice, listed
 from .._base.checks import of_each_fit
 from .._base.pytree import PyTree, static
-from .._counts.advice import CAPPED, DISPERSION_RANGE, MISFIT, advice_on_values, underdispersed
+from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_capped, underdispersed
 from .._em import Record
 from .._poses import advice_on_piles
 from .inference import Match
@@ -95,6 +95,7 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
             "Left out features that are stuck, dead, or far brighter than the rest and unsteady: "
             f"{listed(faulty)}.",
             "if they are faulty, say so with {mask}",
+            code="faulty_features",
         )
     dispersion, (low, high) = float(survey.dispersion), DISPERSION_RANGE
     if abs(dispersion - 1) > 4 * survey.dispersion_error and dispersion > high:
@@ -105,6 +106,7 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
             * (survey.poisson and not survey.posed),
             "raise {rank}",
             *["in case the poses went wrong, raise {restarts}"] * survey.posed,
+            code="overdispersed",
         )
     elif abs(dispersion - 1) > 4 * survey.dispersion_error and dispersion < low:
         yield underdispersed(dispersion)
@@ -116,6 +118,7 @@ def _of_labels(survey: Survey) -> Iterator[Advice]:
             "The covariates are many different whole numbers, and each was taken for a label.",
             "if they are quantities, such as ages, pass them as a column, [:, None]",
             "if they are labels, pass them as text",
+            code="numeric_labels",
         )
     if survey.confounded > _CONFOUNDED:
         yield Advice(
@@ -123,6 +126,7 @@ def _of_labels(survey: Survey) -> Iterator[Advice]:
             "taken for the labels' effect, and is not in the scores. But if the groups hold "
             "different kinds of sample, those kinds have been drawn together.",
             "compare a fit without {covariates}",
+            code="confounded_labels",
         )
 
 
@@ -132,9 +136,10 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
             "The frames say next to nothing of their poses, so the reported ones are guesses.",
             "sum neighbouring frames",
             "add frames",
+            code="uncertain_poses",
         )
     else:
         yield from advice_on_piles(survey.piled_shifts, survey.piled_angles)
     if survey.capped:
-        yield Advice(CAPPED, "raise {max_rank}")
+        yield rank_capped()
     yield from info._of_ending(survey.stops, survey.empty)

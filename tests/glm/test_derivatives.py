@@ -28,6 +28,7 @@ def test_jit_and_vmap_give_the_plain_result_and_report_bad_data():
         assert_close(found[k], denoised(stack[k])[0], 1e-3)
     assert info.valid.tolist() == [True, True, False]
     assert "In fit 2, counting from 0: The data is infinite or outside" in info.warnings[-1]
+    assert info.warnings[-1].code == "invalid_data"
     with pytest.raises(ValueError, match="give a rank"):
         jax.jit(lambda counts: glm.fit(counts, POISSON)[0])(stack[0])
 
