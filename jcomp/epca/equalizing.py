@@ -1,33 +1,173 @@
 """The whitened spectrum: the published one, or if the noise is uneven, that of equalized data.
 
+If the noise that the components leave would raise the largest eigenvalue of noise by much, the data
+is whitened again, by a factor for each sample and each feature. Otherwise the fit stays the
+published one.
+
 Landa and Kluger, in "The Dyson Equalizer: Adaptive Noise Stabilization for Low-Rank Signal
 Detection and Recovery", also scale rows and columns until the noise is even. Here the factors come
 from what the top components leave, so that no p×p matrix is needed.
 """
 
+from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from .._base.compiling import compiled
+from .._base.compiling import compiled, seldom
 from .._base.control import branch, repeat
 from .._base.pytree import PyTree, is_traced
 from .._counts import Counts
 from .._counts.moments import Design, Moments, measure
+from .._counts.residuals import Squares
 from .._data import Samples, padded_rows
-from ..linalg import Eigenpairs
-from .outliers import Screen, excesses, without
+from ..linalg import Eigenpairs, safe_divide, safe_sqrt
+from .noise import Findings, Leftovers, Rows, take_leftovers
+from .outliers import Screen, excesses, limit_for, without
+from .shrinkage import edge, finite_edge
 from .spectrum import Solver
-from .survey import Survey, survey
 
+# The rise in the noise's edge that is left alone. Signal alone gives some, since the noise grows
+# with it. Less is borne where gaps or sizes are known to make the samples' noise differ.
+_TOLERATED, _TOLERATED_IF_EXPECTED = 1.1, 1.02
+_FEWEST_LINES = 16  # with fewer samples or features, noise cannot be told from signal
+_RARE = 5  # deviations of its own feature that an outlier must pass too: flicker is noise
 # Whether each round weighs samples and features by the fit before it, judges entries by that fit,
 # and is the last. Entries cannot be judged until the outliers have been weighed down. The first row
 # only repeats the published fit, so that all the pairs that the weights rest on have derivatives.
 _ROUNDS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
 _LISTED = 10  # samples whose worst outlier is named
+
+
+class Survey(PyTree):
+    """What one pass found. Factors are relative to the family's noise."""
+
+    uneven: Bool[Array, ""]  # whether the noise calls for the factors
+    samples: Int[Array, ""]  # padding follows them
+    sample_weights: Float[Array, " n"]
+    feature_noise: Float[Array, " p"]
+    level: Float[Array, ""]  # of the features' noise, wild ones aside
+    theta: Float[Array, ""]  # of the negative binomial that would give it; 0 if none
+    threshold: Float[Array, ""]  # the largest eigenvalue that this noise gives, as now whitened
+    understated: Float[Array, " k"]  # by what factor the weights lower each component's variance
+    screen: Screen
+
+
+def survey(residuals: Samples, moments: Moments, pairs: Eigenpairs, kept: int) -> Survey:
+    """Measure the noise around the first `kept` eigenpairs."""
+    return _conclude(moments, *take_leftovers(residuals, moments, pairs, kept))
+
+
+@compiled
+@seldom
+def _conclude(
+    moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares
+) -> Survey:
+    left = Leftovers.of(moments, values, vectors, rows, columns)
+    down, design = left.down, moments.design
+    usual = finite_edge(jnp.maximum(moments.live.sum(), 1), moments.count) + moments.rounding
+    verdict, factors = _settled(left, usual)
+    possible = (jnp.minimum(moments.count, moments.live.sum()) >= _FEWEST_LINES) & moments.valid
+    sized = design.sizing != "none" and not design.noise._proportional
+    expected = sized | (down.mean(moments.observed) < 0.95)
+    tolerated = jnp.where(expected, _TOLERATED_IF_EXPECTED, _TOLERATED)
+
+    level = down.mean(verdict.expected)
+    declared = safe_divide(down.mean(moments.terms[2]), down.mean(moments.mean**2))
+    inverse_theta = declared + safe_divide(level - 1, down.mean(left.brightness))
+    return Survey(
+        uneven=possible & (verdict.rise > tolerated),
+        samples=rows.present.sum(),
+        sample_weights=_weights(left, factors.sample_noise),
+        feature_noise=_feature_factors(factors, moments),
+        level=level,
+        theta=safe_divide(1, jax.lax.stop_gradient(inverse_theta) * design.noise._discrete),
+        threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * verdict.fallen, 1),
+        understated=_understated(left),
+        screen=_screen(*jax.lax.stop_gradient((left, vectors)), verdict),
+    )
+
+
+def _settled(left: Leftovers, usual: Float[Array, ""]) -> tuple[Findings, Findings]:
+    """Return the findings to judge by, and those to weigh by, which alone have derivatives.
+
+    Taking noise for signal makes the noise look less than it is. So the components that the noise
+    found so far can account for are given back to it, and it is measured again.
+    """
+
+    def again(bulk: Float[Array, ""], last: Bool[Array, ""]) -> tuple[Array, tuple]:
+        used = fixed.down.values > usual * jnp.maximum(bulk, 1)
+        return (found := fixed.findings(used, wary=last)).bulk, (used, found)
+
+    fixed, usual = jax.lax.stop_gradient((left, usual))
+    _, (used, trail) = jax.lax.scan(again, jnp.zeros_like(usual), jnp.arange(4) == 3)
+    verdict, factors = (jax.tree.map(itemgetter(i), trail) for i in (-2, -1))
+    return verdict, _derived(left, used[-1], factors)
+
+
+@jax.custom_jvp
+def _derived(left: Leftovers, used: Bool[Array, " k"], found: Findings) -> Findings:
+    """Return the wary findings with their derivative, which only `grad` has to compile."""
+    return found
+
+
+@_derived.defjvp
+def _derived_jvp(primals: tuple, tangents: tuple) -> tuple:
+    left, used, _ = primals
+    return jax.jvp(lambda left: left.findings(used, wary=True), (left,), tangents[:1])
+
+
+def _feature_factors(found: Findings, moments: Moments) -> Float[Array, " p"]:
+    """Return the trend, or more for a feature that would still come near to making a component.
+
+    What a feature has above the trend is in part signal too weak to be found, such as a marker
+    gene's. It makes a component from 1 + √γ times the others' noise, and is left half that excess.
+    """
+    capped = found.feature_noise / (1 + jnp.sqrt(moments.gamma) / 2)
+    return jnp.maximum(found.expected, capped)
+
+
+def _weights(left: Leftovers, noise: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Return the noise's inverse, scaled so that the signal's covariance comes out as it is."""
+    across, rows = left.across, left.rows
+    weights = 1 / jnp.where(across.live & (noise > 0), noise, 1)
+    kept = across.mean(weights * rows.sizes * rows.observed**2)
+    return weights * safe_divide(across.mean(rows.observed) ** 2, kept)
+
+
+def _understated(left: Leftovers) -> Float[Array, " k"]:
+    """Return each component's variance if the samples counted alike, over that with their weights.
+
+    It is 1 unless clearly more, as for a rare population that is noisy because it is bright.
+    """
+    rows, moments = left.rows, left.moments
+    exposure = rows.sizes * rows.observed**2
+    lost = (safe_divide((rows.weights * exposure).sum(), exposure.sum()) / rows.weights - 1)[
+        :, None
+    ]
+    lost *= left.across.live[:, None]
+    noise = edge(moments.gamma) / moments.count  # the most that it adds to a squared score
+    error = 2 * safe_sqrt((lost**2 * rows.squares * noise).sum(0))
+    share = safe_divide((lost * (rows.squares - noise)).sum(0) - 3 * error, left.down.values)
+    return 1 + jnp.maximum(share - 0.25, 0)
+
+
+def _screen(left: Leftovers, vectors: Float[Array, "p k"], found: Findings) -> Screen:
+    moments, limit = left.moments, limit_for(left.moments.count, left.moments.live.sum())
+    noise = jnp.maximum(found.expected, found.feature_noise * (_RARE / limit) ** 2)
+    return Screen(
+        mean=moments.mean,
+        vectors=vectors * left.across.shared[None],
+        whitening_var=moments.effective_noise,
+        terms=moments.terms * jnp.maximum(noise, 1)[None],
+        limit=limit,
+        size_reference=moments.size_reference,
+        automatic=moments.design.sizing == "auto",
+        discrete=moments.design.noise._discrete,
+    )
 
 
 class Spectrum(PyTree):
