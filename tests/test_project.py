@@ -19,7 +19,7 @@ FLOORS = [
     {"cli"},
 ]
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms}
-NEXT_DOOR = {("jcomp/glm/start.py", "epca")}  # the only import within an upper floor
+NEXT_DOOR = {("jcomp/glm/initialization.py", "epca")}  # the only import within an upper floor
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 TUTORIALS = sorted(path.stem for path in ROOT.glob("docs/tutorials/*.md"))
 

@@ -11,11 +11,11 @@ from .._base.pytree import PyTree, static
 from .._counts.moments import Moments
 from .._data import Samples
 from .._em.starts import Take
-from .climbing import advance
+from .initialization import from_scores
 from .model import Model
 from .seeding import from_frames
-from .start import from_scores
 from .state import State
+from .steps import advance
 
 WORTHWHILE = 3.0  # nats of evidence, for a component to be kept
 _TRIAL_STEPS = 12  # before the first components are dropped

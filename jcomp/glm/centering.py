@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from .._data import Samples
 from .._poses import centering_move, moved
-from .climbing import expect
 from .model import Model
 from .state import Params, Rows, State, where
+from .steps import expect
 
 _CLEAR = 10  # nats, that a move must gain
 

@@ -23,12 +23,12 @@ from .._poses import offsets_and_angles
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
-from .climbing import view_of
 from .covariates import encoded_for
+from .estep import shared_out
 from .loading import POSITIONAL, checked_sizes, prepared, refuse_gaps
 from .model import Model, check_model
-from .rows import shared_out
 from .state import Params, Rows
+from .steps import view_of
 
 
 class Match(PyTree):

@@ -20,7 +20,7 @@ from .covariates import center_and_scale, encoded
 from .loading import POSITIONAL, checked_sizes, prepared, refuse_gaps
 from .model import Model
 from .noise import NOISES
-from .screening import faulty_features
+from .outliers import faulty_features
 
 _FIRST_THETA = 10.0
 

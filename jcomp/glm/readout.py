@@ -13,12 +13,12 @@ from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide
-from .aligned import Aligned
 from .composition import share_to_restore
+from .elbo import Aligned
+from .elbo_posed import Posed
+from .initialization import regressed
 from .model import Model
 from .noise import noise_of
-from .posed import Posed
-from .start import regressed
 from .state import Params, Rows
 
 

@@ -21,11 +21,11 @@ from ..linalg import safe_divide
 from ..transforms import Transforms
 from .centering import centered, nudged
 from .chunks import known_of
-from .climbing import advance
 from .inference import solve
 from .model import Model
-from .smoothness import first_strengths
+from .priors import first_strengths
 from .state import Params, Rows, State, where
+from .steps import advance
 
 _ROUNDS, _STEPS = 3, 8  # with twice the clusters
 _SETTLING = 24  # steps at rank 0, and as many with the components

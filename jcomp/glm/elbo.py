@@ -11,9 +11,9 @@ from .._counts import Counts
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk
+from .estep import Fit, Loadings, View
 from .model import Model
 from .noise import Noise, noise_of
-from .rows import Fit, Loadings, View
 from .state import Params, Rows
 
 _FREE, _FIXED = 1e-6, 1e20  # precisions of a log size

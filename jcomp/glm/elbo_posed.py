@@ -19,9 +19,9 @@ from .._poses import Poses, poses_of
 from ..linalg import einsum, safe_divide
 from . import newton
 from .chunks import Chunk
+from .estep import Fit, Loadings, View
 from .model import Model
 from .noise import NegativeBinomial, stirling
-from .rows import Fit, Loadings, View
 from .state import Params, Rows
 
 _DARK = -20.0  # the log rate of a pixel that shows no part of the latent image

@@ -15,13 +15,13 @@ from .._base.control import branch
 from .._counts import Counts
 from .._data import Samples
 from ..linalg import safe_divide
-from . import imaging, relevance
-from .aligned import Aligned
+from . import mstep, mstep_posed
 from .chunks import Chunk, over_chunks
-from .folding import folded
+from .elbo import Aligned
+from .elbo_posed import Posed
+from .estep import View, shared_out
+from .expansion import folded
 from .model import Model
-from .posed import Posed
-from .rows import View, shared_out
 from .state import Params, Rows, State
 
 _STEADIEST = 1e4  # the largest θ or flux shape, over the counts that it acts on
@@ -35,7 +35,7 @@ def view_of(model: Model, params: Params) -> View:
 
 def features_of(model: Model) -> Any:
     """Return the features' side: a module with `penalty`, `costs`, `rescaled` and `propose`."""
-    return relevance if model.transforms is None else imaging
+    return mstep if model.transforms is None else mstep_posed
 
 
 def advance(samples: Samples, model: Model, state: State, starting: Any = False) -> State:

@@ -12,10 +12,10 @@ from jaxtyping import Array, Float
 
 from .._poses import poses_of
 from ..linalg import conjugate_gradients, einsum, inverse_cholesky, matmul, solve_spd
-from . import newton, smoothness
-from .folding import fold_for
+from . import newton, priors
+from .elbo_posed import filters_of
+from .expansion import fold_for
 from .model import Model
-from .posed import filters_of
 from .state import Fold, Params, Rows
 
 _ITERATIONS = 25  # of conjugate gradients
@@ -23,15 +23,15 @@ _ITERATIONS = 25  # of conjugate gradients
 
 def penalty(model: Model, params: Params) -> Float[Array, ""]:
     """Return the latent images' roughness, and a pseudo-count for each cluster."""
-    pulled = smoothness.pulled(params.basis, _strengths(params), model._latent_shape)
+    pulled = priors.pulled(params.basis, _strengths(params), model._latent_shape)
     return (params.basis * pulled).sum() / 2 - jax.nn.log_softmax(params.log_weights).sum()
 
 
 def costs(model: Model, params: Params, statistics: dict[str, Array]) -> Float[Array, " k"]:
     """Return what each component's loadings cost the evidence, in Laplace's approximation."""
     strengths, shape = _strengths(params), model._latent_shape
-    _, occam = smoothness.evidence(_curvature(params, statistics)[1], strengths, shape)
-    roughness = (params.basis * smoothness.pulled(params.basis, strengths, shape)).sum((0, 1)) / 2
+    _, occam = priors.evidence(_curvature(params, statistics)[1], strengths, shape)
+    roughness = (params.basis * priors.pulled(params.basis, strengths, shape)).sum((0, 1)) / 2
     return (roughness + occam)[1 + len(model.covariate_center) :]
 
 
@@ -48,7 +48,7 @@ def propose(
     basis, shape, known = params.basis, model._latent_shape, rows.known
     curvature, precision = _curvature(params, statistics)
     strengths = _strengths(params)
-    better = smoothness.relearned(basis, precision, strengths, shape)
+    better = priors.relearned(basis, precision, strengths, shape)
     strengths = jnp.where(starting, better, strengths)
     params = params.replace(log_strength=jnp.log(strengths))
 
@@ -56,18 +56,18 @@ def propose(
     poses = poses_of(model.transforms, model.used, basis.dtype)
     (found,) = jax.vjp(lambda basis: filters_of(basis, poses), basis)[1](statistics["filters"])
     gradient = found - curvature.hessian[:, :, 0] - spread * basis
-    gradient -= smoothness.pulled(basis, strengths, shape)
+    gradient -= priors.pulled(basis, strengths, shape)
 
     # To shorten some pixels' steps would roughen the image, so their curvature is raised instead.
     hessian = jax.vmap(newton.with_diagonal)(curvature.hessian, spread + 1e-6)
     others = jax.vmap(newton.extremes, 1)(rows.design)
     hessian /= jax.vmap(newton.damping)(solve_spd(hessian, gradient), others)[..., None]
-    diagonal = matmul(strengths, smoothness.spectra(shape, basis.dtype).mean(1))[None]
+    diagonal = matmul(strengths, priors.spectra(shape, basis.dtype).mean(1))[None]
     root, _ = inverse_cholesky(jax.vmap(newton.with_diagonal, (0, None))(hessian, diagonal))
     inverse = (root[..., None] * root[..., None, :]).sum(2)
 
     def times(images: Array) -> Array:
-        return _each_pixel(hessian, images) + smoothness.pulled(images, strengths, shape)
+        return _each_pixel(hessian, images) + priors.pulled(images, strengths, shape)
 
     target = basis + conjugate_gradients(
         times, partial(_each_pixel, inverse), gradient, _ITERATIONS
@@ -79,7 +79,7 @@ def propose(
     target = target.at[..., 0].add(jnp.clip(level, -0.5, 0.5)[:, None])
 
     loadings = target[..., known:]
-    rough = smoothness.penalties(target, shape)
+    rough = priors.penalties(target, shape)
     cross = einsum("cmk,cmj->ckj", loadings, (rough * strengths.T[:, None, None]).sum(0))
     energy = einsum("tck,jt->ckj", (loadings[None] * rough[..., known:]).sum(2), strengths)
     fold = fold_for(

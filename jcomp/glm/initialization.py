@@ -16,12 +16,12 @@ from .._data import Samples
 from .._em.starts import Take
 from ..epca.spectrum import Solver
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
-from .aligned import Aligned
 from .chunks import known_of
-from .climbing import advance
+from .elbo import Aligned
 from .model import Model
 from .noise import noise_of
 from .state import CERTAIN, Params, Rows, State
+from .steps import advance
 
 _HELD_STEPS = 3  # in which the features catch up with the scores
 _SOFT = 2  # deviations, beyond which a score of counts is taken for the exponential of one

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 from ..linalg import matmul, safe_divide
 from . import newton
-from .aligned import Aligned
-from .folding import fold_for
+from .elbo import Aligned
+from .expansion import fold_for
 from .model import Model
 from .state import Fold, Params, Rows
 
