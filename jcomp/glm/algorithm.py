@@ -12,8 +12,8 @@ from .._counts.moments import Moments
 from .._data import Samples
 from .._em.starts import Take
 from .initialization import from_scores
+from .initialization_posed import from_frames
 from .model import Model
-from .seeding import from_frames
 from .state import State
 from .steps import advance
 

@@ -16,14 +16,12 @@ from .._em import OTHER_OPTIONS, Progress
 from ..families import Family
 from ..transforms import Transforms
 from .algorithm import Algorithm, pruned
-from .covariates import many_numbers
-from .diagnostics import Info
+from .diagnostics import Info, survey
 from .inference import match_of, solve
+from .loading import learns_theta, many_numbers, pose_problem
 from .model import Model
-from .problem import learns_theta, pose_problem
 from .readout import model_of, with_axes
 from .state import State
-from .survey import survey
 
 _MAX_RANK, _MAX_RANK_WITH_POSES = 30, 6
 

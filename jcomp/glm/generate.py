@@ -14,8 +14,8 @@ from .._base.compiling import compiled
 from .._base.types import Key
 from .._data import per_sample
 from ..linalg import einsum
-from .covariates import encoded_for, standardized
-from .inference import checked_sizes
+from .covariates import standardized
+from .loading import checked_sizes, encoded_for
 from .model import Model, check_model
 from .noise import noise_of
 

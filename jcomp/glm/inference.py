@@ -23,9 +23,8 @@ from .._poses import offsets_and_angles
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
-from .covariates import encoded_for
 from .estep import shared_out
-from .loading import POSITIONAL, checked_sizes, prepared, refuse_gaps
+from .loading import POSITIONAL, checked_sizes, encoded_for, prepared, refuse_gaps
 from .model import Model, check_model
 from .state import Params, Rows
 from .steps import view_of

@@ -2,6 +2,10 @@
 
 With one seed a cluster, two often fall in the same class. So there are twice as many, and after
 each round the half that is least missed gives way to twins of the others, which EM may part.
+
+Off center, an image cannot reach the frames at one end of the set. A sharp one then grows a second
+copy of itself for them, after which the poses look evenly used. Only the likelihood shows that, so
+moves of one pixel are tried too.
 """
 
 from functools import partial
@@ -17,20 +21,21 @@ from .._base.control import branch, repeat
 from .._counts import Counts
 from .._data import Samples
 from .._em.starts import Take
+from .._poses import centering_move, moved
 from ..linalg import safe_divide
 from ..transforms import Transforms
-from .centering import centered, nudged
 from .chunks import known_of
 from .inference import solve
 from .model import Model
 from .priors import first_strengths
 from .state import Params, Rows, State, where
-from .steps import advance
+from .steps import advance, expect
 
 _ROUNDS, _STEPS = 3, 8  # with twice the clusters
 _SETTLING = 24  # steps at rank 0, and as many with the components
 _CENTERING = 4  # steps between moves to the center
 _FIRST_SHAPE = 2.0  # of the flux
+_CLEAR = 10  # nats, that a move must gain
 
 
 def from_frames(
@@ -197,3 +202,44 @@ def _widened(model: Model, state: State, key: Array, rank: int) -> State:
 def _best_rows(state: State, fresh: Rows) -> State:
     """Factors that were fitted in a wrong pose hold on to it, and fresh ones may not."""
     return state.replace(rows=where(fresh.value > state.rows.value, fresh, state.rows))
+
+
+@compiled
+def centered(model: Model, state: State, turn: Any) -> State:
+    """Each way to center a latent image has its turn."""
+    transforms, sure = model.transforms, turn % 2 == 0
+    assert transforms is not None
+
+    def one(basis: Float[Array, "m j"], usage: Float[Array, " l"]) -> Array:
+        energy = (jnp.exp(basis[:, 0]) - jnp.exp(jnp.median(basis[:, 0]))) ** 2
+        usage = jnp.where(usage > 0.002 * usage.sum(), usage, 0)  # less is doubt, and no pose
+        return moved(basis, centering_move(transforms, usage, energy, sure), transforms)
+
+    return state.restarted(
+        state.target.replace(basis=jax.vmap(one)(state.target.basis, state.usage))
+    )
+
+
+def nudged(samples: Samples, model: Model, state: State, turn: Any) -> State:
+    """Try the next of the moves by one pixel, and keep it for the clusters that gain."""
+    params = _nudged(model, state.params, turn)
+    return _kept(state, params, samples.collect_and_sum(expect, model, params, state.rows)[0])
+
+
+@compiled
+def _nudged(model: Model, params: Params, turn: Any) -> Params:
+    transforms = model.transforms
+    assert transforms is not None
+    axes = jnp.eye(len(transforms.latent_shape), dtype=jnp.int32) * transforms.offsets.any(0)[None]
+    move = jnp.concatenate([axes, -axes])[turn % (2 * len(axes))]
+    return params.replace(basis=jax.vmap(lambda x: moved(x, move, transforms))(params.basis))
+
+
+@compiled
+def _kept(state: State, params: Params, rows: Rows) -> State:
+    before, after = (each.value + params.log_weights[None] for each in (state.rows, rows))
+    swapped = jnp.where(jnp.eye(before.shape[1], dtype=bool)[None], after[:, None], before[:, None])
+    gains = jax.nn.logsumexp(swapped, 2) - jax.nn.logsumexp(before, 1, keepdims=True)
+    better = (rows.share.sum(1, keepdims=True) * gains).sum(0) > _CLEAR
+    params = params.replace(basis=where(better, params.basis, state.params.basis))
+    return where(better.any(), state.restarted(params), state)
