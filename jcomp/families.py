@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from ._base import checks
-from ._base.pytree import PyTree, foreign, is_traced
+from ._base.pytree import PyTree, foreign
 
 __all__ = ["Binomial", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson"]
 
@@ -87,9 +87,7 @@ class _BuiltIn(Declared):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            checks.in_range(name, value, 0, strict=True)
-            if not is_traced(value) and not isinstance(value, jax.Array):
-                vars(self)[name] = np.asarray(value, float) if np.ndim(value) else float(value)
+            vars(self)[name] = checks.positive(name, value)
 
     @property
     def bounds(self) -> tuple[Any, Any]:

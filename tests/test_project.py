@@ -20,6 +20,17 @@ FLOORS = [
 ]
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms}
 NEXT_DOOR = {("jcomp/glm/initialization.py", "epca")}  # the only import within an upper floor
+MAY_ASK_IF_TRACED = {
+    "jcomp/_base/*": "holds the question, the checks of arguments, and the loops and branches",
+    "jcomp/_data/*": "loads samples, on the host if they are concrete",
+    "jcomp/_em/run.py": "runs the EM loop in Python or in JAX",
+    "jcomp/_counts/loading.py": "checks the counts and the rank, and reads the key",
+    "jcomp/epca/loading.py": "sizes the steerable basis by the mask, and refuses an empty one",
+    "jcomp/glm/loading.py": "checks the counts, and turns labels into numbers",
+    "jcomp/transforms/loading.py": "checks a set's parameters, and sizes its table by them",
+    "jcomp/tca/data.py": "loads and checks the images",
+    "jcomp/tca/problem.py": "checks the arguments against the images",
+}
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 TUTORIALS = sorted(path.stem for path in ROOT.glob("docs/tutorials/*.md"))
 
@@ -59,6 +70,21 @@ def test_each_room_imports_only_from_the_floors_below():
                 allowed = room == own or FLOOR[room] < max(FLOOR[own], 1)
                 edge = path.relative_to(ROOT).as_posix(), room
                 assert allowed or edge in NEXT_DOOR, f"{path} imports {room}"
+
+
+def asks_if_traced(path):
+    """Tell whether a file imports or uses any of the names by which one can ask."""
+    nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+    names = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}
+    return bool(names & {"is_traced", "under_jit", "Tracer", "is_concrete"})
+
+
+def test_only_loading_checks_and_the_loop_ask_whether_a_value_is_traced():
+    """The numerical code is then the same with and without jit, vmap and grad."""
+    allowed = {path for pattern in MAY_ASK_IF_TRACED for path in ROOT.glob(pattern)}
+    asking = set(filter(asks_if_traced, (ROOT / "jcomp").rglob("*.py")))
+    assert ROOT / "jcomp/_em/run.py" in asking
+    assert sorted(path.relative_to(ROOT).as_posix() for path in asking - allowed) == []
 
 
 @pytest.mark.parametrize("folder", ["jcomp/cli", "experiments", "examples", "benchmarks"])

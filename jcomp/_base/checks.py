@@ -61,6 +61,14 @@ def in_range(
     raise ValueError(f"{name} must be {' and '.join(needs)}, but {found} {array[tuple(index)]:g}.")
 
 
+def positive(name: str, value: Any) -> Any:
+    """Return a positive parameter as a float or an array of floats. JAX's own stay as they are."""
+    in_range(name, value, 0, strict=True)
+    if is_traced(value) or isinstance(value, jax.Array):
+        return value
+    return np.asarray(value, float) if np.ndim(value) else float(value)
+
+
 def shaped(array: Any, expected: tuple, message: str) -> None:
     """Refuse an array of another shape. In `expected`, None is any size and ... any axes.
 

@@ -12,11 +12,16 @@ from .pytree import is_traced
 State = TypeVar("State")
 
 
-def repeat(step: Callable[[State, Any], State], state: State, plans: Any) -> State:
-    """Fold `step` over the rows of `plans`."""
+def repeat(
+    step: Callable[[State, Any], State], state: State, plans: Any, *, for_derivatives: int = 0
+) -> State:
+    """Fold `step` over the rows of `plans`.
+
+    The first `for_derivatives` rows only give the state its derivatives, so Python skips them.
+    """
     if is_traced(state):
         return jax.lax.scan(jax.checkpoint(lambda s, plan: (step(s, plan), None)), state, plans)[0]
-    for row in range(len(jax.tree.leaves(plans)[0])):
+    for row in range(for_derivatives, len(jax.tree.leaves(plans)[0])):
         state = step(state, jax.tree.map(lambda column, row=row: column[row], plans))
     return state
 
@@ -28,11 +33,23 @@ def branch(condition: Any, then: Callable[[], State], otherwise: Callable[[], St
     return then() if condition else otherwise()
 
 
+def if_needed(needed: Any, general: Callable[[], Any], shortcut: Callable[[], Any]) -> Any:
+    """Branch between two ways to the same effect, of which `general` is right in every case.
+
+    The shortcut saves Python some work or some compiling. JAX compiles the general way alone, so
+    unlike those of `branch`, the two results need not have the same structure.
+    """
+    return general() if is_traced(needed) or needed else shortcut()
+
+
 def loop(
-    unfinished: Callable[[State], Any], step: Callable[[State], State], state: State, traced: bool
+    unfinished: Callable[[State], Any], step: Callable[[State], State], state: State, *, inputs: Any
 ) -> State:
-    """Apply `step` for as long as the state is unfinished. It has no reverse-mode derivative."""
-    if traced:
+    """Apply `step` for as long as the state is unfinished. It has no reverse-mode derivative.
+
+    `inputs` holds whatever else the step reads.
+    """
+    if is_traced(state, inputs):
         return jax.lax.while_loop(unfinished, step, state)
     while unfinished(state):
         state = step(state)

@@ -1,4 +1,4 @@
-"""Counts are checked as they are read, and made sparse where that is faster."""
+"""Counts and the arguments that go with them are checked, and made sparse where that is faster."""
 
 import math
 from functools import partial
@@ -7,16 +7,90 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
+from jaxtyping import Array
 
 from .._base import checks
 from .._base.advice import Advice
 from .._base.pytree import is_traced
 from .._data import Samples, load, per_sample
-from ..families import Family, declared
+from ..families import Declared, Family, declared
+from ..linalg import block_width, safe_divide
+from .batch import separate
+from .moments import Average, Design, Moments, centered_with_moments
 
 _SPARSE_SIZE = 2**18  # smaller arrays are not worth converting
 _SPARSE_DENSITY = 0.25
 _SLAB = 2**18  # entries converted at a time, so that temporaries stay in cache
+_EACH_ALONE = jax.tree_util.Partial(safe_divide)
+
+
+def read(
+    counts: Any, family: Family, size_factors: Any, mask: Any, **loading: Any
+) -> tuple[Samples, Design]:
+    """Check the arguments of a fit, and return its batches as `Counts`."""
+    samples = load_counts(counts, family, mask, size_factors, **loading)
+    mask = checks.feature_mask(mask, samples.shape)
+    for parameter in jax.tree.leaves(family) if isinstance(family, Declared) else []:
+        sizes = zip(np.shape(parameter)[::-1], samples.shape[::-1], strict=False)
+        if np.ndim(parameter) > len(samples.shape) or any(a not in (1, b) for a, b in sizes):
+            raise ValueError(
+                f"The family's parameter has shape {np.shape(parameter)}, but a sample has "
+                f"shape {samples.shape}."
+            )
+    design = Design(family=family, mask=mask, shape=samples.shape, sizing=sizing_of(size_factors))
+    return samples.map(separate, mask), design
+
+
+def measure(
+    samples: Samples, design: Design, average: Average = _EACH_ALONE
+) -> tuple[Samples, Moments]:
+    """Return the batches as `Residuals`, and their moments, if the counts can be fitted."""
+    residuals, moments = centered_with_moments(samples, design, average)
+    if is_traced(moments):
+        return residuals, moments
+    if design.sizing == "auto" and not moments.in_range:
+        cause = "Some samples have negative totals, which cannot serve as their sizes."
+        raise ValueError(Advice(cause, "give {size_factors} yourself", "leave them out"))
+    if float(moments.count) < 2:
+        cause = (
+            "A covariance needs at least 2 samples that are not empty, but there are "
+            f"{float(moments.count):.0f}: a single sample has none."
+        )
+        raise ValueError(Advice(cause, "{transpose:put the samples first}"))
+    if not moments.valid:
+        raise ValueError(
+            f"The counts' squares overflow {samples.dtype}, or the family's variance is not finite."
+        )
+    return residuals, moments
+
+
+def check_rank(
+    rank: int | None, samples: Samples, moments: Moments, key: Array | None = None
+) -> int:
+    """Refuse an impossible rank, and return the highest possible one."""
+    n, p = samples.count or math.inf, math.prod(samples.shape)
+    if not is_traced(moments):
+        n, p = round(float(moments.count)), int(np.count_nonzero(np.asarray(moments.noise_var)))
+    if rank is None and is_traced(moments, key):
+        raise ValueError(
+            "rank=None sets shapes from the data: under jit, vmap or grad, give a rank."
+        )
+    most = int(min(n - 1, p))
+    if rank is not None and rank > most:
+        raise ValueError(
+            f"rank is {rank}, but {n} samples of {p} features that can vary allow at most {most}."
+        )
+    return most
+
+
+def random_start(key: Array | None, samples: Samples, pairs: int) -> Any:
+    """Turn the `key` argument into the columns from which the eigensolver finds so many pairs."""
+    shape = math.prod(samples.shape), block_width(pairs)
+    if key is not None and is_traced(key):
+        return jax.random.normal(key, shape, samples.dtype)
+    with jax.ensure_compile_time_eval():  # NumPy spares compiling a generator
+        seed = 0 if key is None else np.asarray(jax.random.key_data(key))
+    return np.random.default_rng(seed).standard_normal(shape).astype(samples.dtype)
 
 
 def load_counts(

@@ -2,27 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._base import checks
-from .._base.advice import Advice
 from .._base.compiling import compiled, seldom
-from .._base.control import branch
-from .._base.pytree import PyTree, foreign, is_traced, static
+from .._base.control import branch, if_needed
+from .._base.pytree import PyTree, foreign, static
 from .._data import Samples
 from ..families import Declared, Family, declared
 from ..linalg import safe_divide, safe_sqrt
-from .batch import Counts, separate, sized_by_total, sized_relative
-from .loading import load_counts, sizing_of
+from .batch import Counts, sized_by_total, sized_relative
 from .residuals import LARGE, Residuals, Squares
 
 Average = Callable[[Array, Array], Array]  # a pytree that pools (sums, exposures) into averages
-_EACH_ALONE = jax.tree_util.Partial(safe_divide)
 
 
 class Design(PyTree):
@@ -56,7 +50,8 @@ class Moments(PyTree):
     inflation: Float[Array, " p"]  # the noise that is found, over the family's
     nonzero: Float[Array, ""]  # entries in a sample, on average
     fractional: Float[Array, ""]  # the share of non-zero entries that are not whole numbers
-    valid: Bool[Array, ""]
+    in_range: Bool[Array, ""]  # the values are within the family's bounds, and no size is negative
+    valid: Bool[Array, ""]  # besides, there are two samples or more, and the moments are finite
 
     @property
     def live(self) -> Bool[Array, " p"]:
@@ -104,73 +99,22 @@ class _Sums(PyTree):
     invalid: Array
 
 
-def read(
-    counts: Any, family: Family, size_factors: Any, mask: Any, **loading: Any
-) -> tuple[Samples, Design]:
-    """Check the arguments of a fit, and return its batches as `Counts`."""
-    samples = load_counts(counts, family, mask, size_factors, **loading)
-    mask = checks.feature_mask(mask, samples.shape)
-    for parameter in jax.tree.leaves(family) if isinstance(family, Declared) else []:
-        sizes = zip(np.shape(parameter)[::-1], samples.shape[::-1], strict=False)
-        if np.ndim(parameter) > len(samples.shape) or any(a not in (1, b) for a, b in sizes):
-            raise ValueError(
-                f"The family's parameter has shape {np.shape(parameter)}, but a sample has "
-                f"shape {samples.shape}."
-            )
-    design = Design(family=family, mask=mask, shape=samples.shape, sizing=sizing_of(size_factors))
-    return samples.map(separate, mask), design
-
-
-def measure(
-    samples: Samples, design: Design, average: Average = _EACH_ALONE
+def centered_with_moments(
+    samples: Samples, design: Design, average: Average
 ) -> tuple[Samples, Moments]:
     """Return the batches as `Residuals`, and the moments: in two passes, or three for totals."""
     sums = samples.sum(_sums, design)
     if design.sizing == "auto":
         samples = samples.map(sized_by_total, _first_moments(sums, design, average).mean)
         sums = samples.sum(_sums, design)
-        if not is_traced(sums) and sums.invalid:
-            cause = "Some samples have negative totals, which cannot serve as their sizes."
-            raise ValueError(Advice(cause, "give {size_factors} yourself", "leave them out"))
-    moments = _first_moments(sums, design, average)
-    if not is_traced(moments) and float(moments.count) < 2:
-        cause = (
-            "A covariance needs at least 2 samples that are not empty, but there are "
-            f"{float(moments.count):.0f}: a single sample has none."
-        )
-        raise ValueError(Advice(cause, "{transpose:put the samples first}"))
+    first = _first_moments(sums, design, average)
+    coarse, large = _hazards(first)
     moments = branch(
-        _is_coarse(moments),
-        lambda: _refined(moments, samples.sum(_remainders, moments), average),
-        lambda: moments,
+        coarse, lambda: _refined(first, samples.sum(_remainders, first), average), lambda: first
     )
-    small = not is_traced(moments) and np.max(np.asarray(moments.mean)) <= LARGE
-    samples = samples.map(_center_small if small else _center, moments.mean, moments.size_reference)
-    moments = _with_variance(moments, samples.sum(Residuals.column_squares), average)
-    if not is_traced(moments) and not moments.valid:
-        raise ValueError(
-            f"The counts' squares overflow {samples.dtype}, or the family's variance is not finite."
-        )
-    return samples, moments
-
-
-def check_rank(
-    rank: int | None, samples: Samples, moments: Moments, key: Array | None = None
-) -> int:
-    """Refuse an impossible rank, and return the highest possible one."""
-    n, p = samples.count or math.inf, math.prod(samples.shape)
-    if not is_traced(moments):
-        n, p = round(float(moments.count)), int(np.count_nonzero(np.asarray(moments.noise_var)))
-    if rank is None and is_traced(moments, key):
-        raise ValueError(
-            "rank=None sets shapes from the data: under jit, vmap or grad, give a rank."
-        )
-    most = int(min(n - 1, p))
-    if rank is not None and rank > most:
-        raise ValueError(
-            f"rank is {rank}, but {n} samples of {p} features that can vary allow at most {most}."
-        )
-    return most
+    center = if_needed(large, lambda: _center, lambda: _center_small)
+    samples = samples.map(center, moments.mean, moments.size_reference)
+    return samples, _with_variance(moments, samples.sum(Residuals.column_squares), average)
 
 
 @seldom
@@ -219,6 +163,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> Moments:
         inflation=jnp.ones_like(mean),
         nonzero=sums.nonzero / sums.count,
         fractional=safe_divide(sums.fractional, sums.nonzero),
+        in_range=sums.invalid == 0,
         valid=sums.invalid == 0,
     )
 
@@ -234,9 +179,12 @@ def _center_small(counts: Counts, mean: Array, reference: Array) -> Residuals:
 
 
 @compiled
-def _is_coarse(moments: Moments) -> Bool[Array, ""]:
-    """Whether the rounding of a long sum, some 100 epsilons, could pass for a component."""
-    return 100**2 * moments.rounding > 1e-3
+def _hazards(moments: Moments) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
+    """Tell whether the mean is coarse, and whether it is large.
+
+    It is coarse if the rounding of a long sum, some 100 epsilons, could pass for a component.
+    """
+    return 100**2 * moments.rounding > 1e-3, moments.mean.max() > LARGE
 
 
 def _remainders(counts: Counts, moments: Moments) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ Detection and Recovery", also scale rows and columns until the noise is even. He
 from what the top components leave, so that no p×p matrix is needed.
 """
 
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -18,10 +19,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.compiling import compiled, seldom
-from .._base.control import branch, repeat
-from .._base.pytree import PyTree, is_traced
+from .._base.control import branch, if_needed, repeat
+from .._base.pytree import PyTree
 from .._counts import Counts
-from .._counts.moments import Design, Moments, measure
+from .._counts.loading import measure
+from .._counts.moments import Design, Moments
 from .._counts.residuals import Squares
 from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs, safe_divide, safe_sqrt
@@ -203,11 +205,11 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
         weighted, screened, last = plan
         weights, inflation, screen = _corrections(before.survey, weighted, screened)
         found = branch(
-            last if is_traced(before) else screened,  # in Python, a count of 0 spares the mending
+            screened,
             lambda: _list(padded_rows(counts.collect(_worst, screen)), screen),
             lambda: (before.outlier_limit, before.outliers, before.outlier_places),
         )
-        needed = screen if is_traced(found) or int(found[1]) > 0 else None
+        needed = if_needed(found[1], lambda: screen, lambda: None)
         residuals, moments = measure(counts.map(_mended, weights, needed), design)
         moments = moments.replace(inflation=inflation)
         pairs = solver.widened.loosened(last).solve(residuals, moments)
@@ -220,8 +222,8 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
             **dict(zip(("outlier_limit", "outliers", "outlier_places"), found, strict=True)),
         )
 
-    plans = _ROUNDS if is_traced(first) else _ROUNDS[1:]
-    return branch(first.survey.uneven, lambda: repeat(one_round, first, plans), lambda: first)
+    rounds = partial(repeat, one_round, first, _ROUNDS, for_derivatives=1)
+    return branch(first.survey.uneven, rounds, lambda: first)
 
 
 @compiled

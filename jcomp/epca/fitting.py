@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.compiling import compiled, seldom
-from .._base.pytree import is_traced
 from .._base.types import Data, Key, Sizes
-from .._counts.moments import check_rank, measure, read
+from .._counts.loading import check_rank, measure, random_start, read
 from .._data import first_rows, on_own_mesh
 from ..families import Family
 from ..linalg import Eigenpairs
 from .bright import find_bright
 from .diagnostics import Info, Noise
 from .equalizing import Spectrum, equalized, published
+from .loading import check_options
 from .model import Model
-from .shrinkage import LOSSES, Shrinker, edge
+from .shrinkage import Shrinker, edge
 from .spectrum import Solver, noise_edge
 from .stages import spikes_of
 from .summary import dispersion, summarize
@@ -101,18 +101,19 @@ def fit(
     accuracy = (_TOL[samples.dtype.name], _SLACK) if tol is None else (float(tol), 0.0)
 
     def solver_for(wanted: int) -> Solver:
+        surveyed = min(max(wanted + _SPARE, 16), math.prod(samples.shape))
         return Solver(
             rank=max(wanted, 1),
-            surveyed=min(max(wanted + _SPARE, 16), math.prod(samples.shape)),
+            surveyed=surveyed,
             max_passes=max_passes,
             tol=accuracy[0],
             slack=accuracy[1],
-            key=key,
+            start=random_start(key, samples, surveyed),
         )
 
     def spectrum_of(pairs: Eigenpairs, solver: Solver) -> Spectrum:
         first = published(residuals, moments, pairs, solver)
-        if not is_traced(first) and first.survey.uneven and samples.follow_shuffles():
+        if samples.order is not None and first.survey.uneven and samples.follow_shuffles():
             first = published(residuals, moments, pairs, solver)
         return equalized(samples, design, first, solver)
 
@@ -130,24 +131,15 @@ def fit(
         above = min(_above(spectrum.pairs, spectrum.survey.threshold), wanted)
         rank, capped = min(above, max_rank), above > max_rank
     model, info = _finish(spectrum, solver, chosen, capped, rank, shrinker)
-    if info.noise is not None and not is_traced(spectrum):
-        noise = first_rows(info.noise.samples, int(spectrum.survey.samples))
-        info = info.replace(noise=info.noise.replace(samples=noise))
+    assert info.noise is not None
+    count = samples.count or int(spectrum.survey.samples)  # a stream had to be read for it
+    info = info.replace(noise=info.noise.replace(samples=first_rows(info.noise.samples, count)))
     checks.announce(info)
     return model.replace(family=family), info
 
 
 def _above(pairs: Eigenpairs, limit: Array) -> int:
     return int(np.count_nonzero(np.asarray(pairs.values) > np.asarray(limit)))
-
-
-def check_options(rank: int | None, max_rank: int, shrinker: Shrinker) -> tuple[int | None, int]:
-    """Check what can be checked before the data is read."""
-    if not callable(shrinker):
-        checks.one_of("shrinker", shrinker, LOSSES)
-    if rank is not None:
-        rank = checks.whole("rank", rank)
-    return rank, checks.whole("max_rank", max_rank)
 
 
 @partial(compiled, static=(4, 5))

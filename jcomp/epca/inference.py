@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 
 from .._base import checks
 from .._base.compiling import compiled
-from .._base.control import branch
-from .._base.pytree import is_traced
+from .._base.control import branch, if_needed
 from .._base.types import Data, Scalar, Sizes
 from .._counts import (
     Counts,
@@ -170,8 +169,7 @@ def _over_counts(function: Any, model: Model, counts: Any, size_factors: Any, *a
         batch_size=max(1, _BATCH_ENTRIES // max(model.rank, 1) ** 2),
     )
     automatic = isinstance(size_factors, str)
-    wanted = is_traced(model.outlier_limit) or float(model.outlier_limit) > 0
-    screen = _screen(model, automatic) if wanted else None
+    screen = if_needed(model.outlier_limit, lambda: _screen(model, automatic), lambda: None)
     # The family's own law is followed only where there are sizes for it to act on.
     model = model.replace(size_factors=sizing_of(size_factors))
     function = jax.tree_util.Partial(function)

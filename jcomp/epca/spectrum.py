@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
+from .._base.pytree import PyTree, static
 from .._counts.moments import Moments
 from .._counts.residuals import Residuals
 from .._data import Samples
-from ..linalg import Eigenpairs, block_width, top_eigenpairs
+from ..linalg import Eigenpairs, top_eigenpairs
 from .shrinkage import edge
 
 
@@ -38,7 +36,7 @@ class Solver(PyTree):
     surveyed: int = static()  # how many pairs are kept, in case the rank is too low
     max_passes: int = static()
     tol: Any
-    key: Array | None
+    start: Any  # random columns, enough for the surveyed pairs
     slack: Any = 0.0
 
     @property
@@ -53,25 +51,16 @@ class Solver(PyTree):
     def solve(self, residuals: Samples, moments: Moments, gives_up: bool = False) -> Eigenpairs:
         """Return the top eigenpairs of S_h + I."""
         whitener, floor = _scales(moments)
-        start = _noise(self.key, (len(whitener), block_width(self.surveyed)), residuals.dtype)
         operator = Whitened(samples=residuals, whitener=whitener)
         limits = {"tol": self.tol, "max_passes": self.max_passes, "floor": floor}
         return top_eigenpairs(
-            operator, start, self.rank, slack=self.slack, gives_up=gives_up, **limits
+            operator, self.start, self.rank, slack=self.slack, gives_up=gives_up, **limits
         )
 
 
 def noise_edge(moments: Moments) -> Float[Array, ""]:
     """Return the largest eigenvalue of the family's noise, in large samples."""
     return _scales(moments)[1]
-
-
-def _noise(key: Array | None, shape: tuple[int, int], dtype: np.dtype) -> Any:
-    if key is not None and is_traced(key):
-        return jax.random.normal(key, shape, dtype)
-    with jax.ensure_compile_time_eval():  # NumPy spares compiling a generator
-        seed = 0 if key is None else np.asarray(jax.random.key_data(key))
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
 @compiled

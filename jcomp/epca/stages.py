@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.pytree import PyTree, static
 from .._base.types import Data, Sizes
-from .._counts.moments import Moments, measure, read
+from .._counts.loading import measure, read
+from .._counts.moments import Moments
 from .._counts.residuals import Residuals
 from ..families import Family
 from ..linalg import (

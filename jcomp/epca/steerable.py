@@ -12,27 +12,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
+from .._base.pytree import PyTree
 from .._base.types import Data, Sizes
-from .._counts.moments import Moments, check_rank, measure, read
+from .._counts.loading import check_rank, measure, read
+from .._counts.moments import Moments
 from .._counts.residuals import Residuals
 from .._data import on_own_mesh
 from ..families import Family
 from ..linalg import eigh, einsum, matmul, safe_divide, solve_spd
 from .diagnostics import Info
-from .fitting import check_options
+from .loading import Basis, basis_for, check_options
 from .model import Model
 from .shrinkage import Shrinker, edge, finite_edge
 from .stages import Spikes
 from .summary import dispersion, summarize
 
 _SAMPLED = 2.0  # a ring of radius r resolves angular frequencies up to this times r
-_FAINTEST = 0.05  # squared norm of a function that is kept
 
 
 class Polar:
@@ -56,46 +56,14 @@ class Polar:
         knots = spacing * np.arange(math.ceil(reach / spacing) + 1)
         return knots, np.maximum(1 - np.abs(self.radius[:, None] - knots) / spacing, 0)
 
-    def basis(self, spacing: float, max_frequency: int, mask: Any, dtype: Any) -> "Basis":
-        """Return radial functions times cos kθ and sin kθ, orthonormal for each k."""
+    def functions(self, spacing: float, max_frequency: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the radial functions for each frequency k, and cos kθ and sin kθ."""
         knots, hats = self.hats(spacing, self.reach)
         k = np.arange(min(max_frequency, int(_SAMPLED * knots[-1])) + 1)
         inside = (self.radius <= self.reach)[:, None] & ((self.radius > 0)[:, None] | (k == 0))
         radial = inside[..., None] * hats[:, None] * (k[:, None] <= _SAMPLED * knots)
         waves = np.stack([wave(np.outer(self.angle, k)) for wave in (np.cos, np.sin)], -1)
-        parts = np.minimum(k + 1, 2)
-
-        # A concrete basis is made by NumPy, in float64 and without compiling.
-        xp, contract = (jnp, einsum) if is_traced(mask) else (np, partial(np.einsum, optimize=True))
-        if mask is not None:
-            radial = xp.asarray(mask, bool).reshape(-1, 1, 1) * radial
-        # cos² + sin² = 1, so noise pooled over the pair is white whatever the grid or the mask.
-        grams = contract("pki,pkj->kij", radial, radial) / parts[:, None, None]
-        if is_traced(mask):
-            values, vectors = jax.lax.map(eigh, grams)
-        else:
-            values, vectors = (part[..., ::-1] for part in np.linalg.eigh(grams))
-        keep = values > _FAINTEST
-        vectors = vectors * (keep / xp.sqrt(xp.maximum(values, _FAINTEST)))[:, None]
-        functions = contract("pki,kij->pkj", radial, vectors)[:, :, None] * waves[..., None]
-        capacity = int(parts.sum() * len(knots) if is_traced(mask) else keep.sum(1) @ parts)
-        if capacity == 0:
-            raise ValueError("No usable ring fits around the center: check center and mask.")
-        return Basis(
-            functions=jax.device_put(functions.astype(dtype)),
-            sizes=keep.sum(1),
-            parts=tuple(parts.tolist()),
-            capacity=capacity,
-        )
-
-
-class Basis(PyTree):
-    """Functions as (pixel, frequency, cosine or sine, radial index), padded with zeros."""
-
-    functions: Float[Array, "..."]
-    sizes: Int[Array | np.ndarray, "..."]  # radial functions for each frequency
-    parts: tuple[int, ...] = static()  # 1 for frequency 0, and 2 for the others
-    capacity: int = static()  # functions in all; under a traced mask, the most that there can be
+        return radial, waves
 
 
 class RadialAverage(PyTree):
@@ -164,7 +132,7 @@ def fit_steerable(
     polar = Polar(samples.shape, center)
     rings = RadialAverage(hats=polar.hats(1.0, polar.radius.max())[1].astype(np.float32))
     samples, moments = measure(samples, design, rings)
-    basis = polar.basis(spacing, max_frequency, mask, samples.dtype)
+    basis = basis_for(*polar.functions(spacing, max_frequency), mask, samples.dtype)
     if rank is None:
         check_rank(rank, samples, moments)
     elif rank > (most := basis.capacity):

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.compiling import compiled
 from .._base.types import Data, Sizes
-from .._counts.moments import Moments, check_rank, measure, read
+from .._counts.loading import check_rank, measure, random_start, read
+from .._counts.moments import Moments
 from .._data import on_own_mesh
 from ..families import NegativeBinomial, Poisson
 from ..linalg import Eigenpairs, safe_divide
@@ -55,7 +56,8 @@ def estimate_theta(
     samples, moments = measure(*read(counts, Poisson(), size_factors, mask, **options))
     check_rank(rank, samples, moments)
     theta = _regress(moments, moments.variance)
-    solver = Solver(rank=rank, surveyed=rank, max_passes=200, tol=1e-3, key=None)
+    start = random_start(None, samples, rank)
+    solver = Solver(rank=rank, surveyed=rank, max_passes=200, tol=1e-3, start=start)
     for _ in range(_ROUNDS):
         noise = NegativeBinomial(theta).variance(moments.mean) * moments.live
         moments = moments.replace(noise=noise, noise_var=noise)

@@ -10,7 +10,7 @@ from .. import _em
 from .._base import checks
 from .._base.advice import Advice
 from .._base.types import Data, Key, Scalar, Sizes
-from .._counts.moments import check_rank
+from .._counts.loading import check_rank
 from .._data import on_own_mesh
 from .._em import OTHER_OPTIONS, Progress
 from ..families import Family

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled, elementwise
 from .._base.control import repeat
 from .._counts import Counts
+from .._counts.loading import random_start
 from .._counts.moments import Moments
 from .._counts.residuals import Residuals
 from .._data import Samples
@@ -40,7 +41,8 @@ def from_scores(
     moments = _used_only(moments, model.used)
     wanted = min(max(rank + len(model.covariate_center), 1), model.used.size)
     tol = 1e-2 if samples.dtype == np.float32 else 1e-8
-    solver = Solver(rank=wanted, surveyed=wanted, max_passes=100, tol=tol, key=key)
+    start = random_start(key, samples, wanted)
+    solver = Solver(rank=wanted, surveyed=wanted, max_passes=100, tol=tol, start=start)
     pairs = solver.solve(samples.map(Residuals.of, moments.mean), moments)
     found = samples.collect(_scores, model, moments, pairs.vectors)
     state = _first_state(model, found, wanted, rank, learn_theta)

@@ -14,7 +14,8 @@ from .._base.advice import Advice, literal
 from .._base.compiling import compiled
 from .._base.pytree import is_traced, replicated
 from .._counts import Counts, sized_by_total, sized_relative
-from .._counts.moments import Moments, measure, read
+from .._counts.loading import measure, read
+from .._counts.moments import Moments
 from .._data import Samples
 from .._poses import choose, laid_out
 from ..families import Binomial

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled
-from .._base.control import loop
-from .._base.pytree import PyTree, is_traced
+from .._base.control import if_needed, loop
+from .._base.pytree import PyTree
 from .decompositions import eigen_tangents
 from .elementary import matmul, safe_divide
 from .lanczos import Eigenpairs, Goal, Operator, lanczos, placeholders
@@ -50,7 +50,7 @@ def top_eigenpairs(
     goal = Goal(
         rank=rank, max_passes=max_passes, tol=tol, floor=floor, slack=slack, gives_up=gives_up
     )
-    return (_differentiable if is_traced(operator, start, goal) else _solve)(operator, start, goal)
+    return _solve(operator, start, goal)
 
 
 class _Deflated(PyTree):
@@ -68,23 +68,20 @@ def _without(vectors: Float[Array, "p k"], block: Any) -> Float[Array, "p b"]:
     return block - matmul(vectors, matmul(vectors.T, block))
 
 
+@jax.custom_jvp
 def _solve(operator: Operator, start: Any, goal: Goal) -> Eigenpairs:
-    traced = is_traced(operator, start, goal)
-
-    def again(state: tuple) -> tuple:
+    def one_round(state: tuple) -> tuple:
         pairs, locked, _ = state
-        rest = lanczos(_Deflated(operator=operator, vectors=_only(pairs, locked)), start, goal)
-        return _merged(pairs, locked, rest, goal)
+        remaining = if_needed(
+            locked.any(),
+            lambda: _Deflated(operator=operator, vectors=_only(pairs, locked)),
+            lambda: operator,
+        )
+        return _merged(pairs, locked, lanczos(remaining, start, goal), goal)
 
-    if traced:  # the loop takes the first round too, so that the solver is compiled once
-        nothing = placeholders(start)
-        state = nothing, jnp.zeros(len(nothing.values), bool), jnp.array(True)
-    else:
-        first = lanczos(operator, start, goal)
-        if np.asarray(first.values)[0] * np.finfo(start.dtype).eps <= _BLUR:
-            return first
-        state = _merged(placeholders(start), np.zeros(len(first.values), bool), first, goal)
-    return loop(lambda state: state[2], again, state, traced)[0]
+    nothing = placeholders(start)
+    state = nothing, np.zeros(len(nothing.values), bool), np.True_
+    return loop(lambda state: state[2], one_round, state, inputs=(operator, start, goal))[0]
 
 
 @compiled
@@ -108,14 +105,11 @@ def _merged(pairs: Eigenpairs, locked: Any, rest: Eigenpairs, goal: Goal) -> tup
     return merged, locked, blurred & ~locked.all() & (merged.passes < goal.max_passes)
 
 
-_differentiable = jax.custom_jvp(_solve)
-
-
-@_differentiable.defjvp
+@_solve.defjvp
 def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
     """Differentiate A v = λ v, and not the iterations that solved it."""
     operator, _, goal = primals
-    pairs, floor = _differentiable(*primals), goal.floor
+    pairs, floor = _solve(*primals), goal.floor
     values, vectors = pairs.values[: goal.rank], pairs.vectors[:, : goal.rank]
     _, change = jax.jvp(lambda moved: moved(vectors), (operator,), (tangents[0],))
     inside = matmul(vectors.T, change)

@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._base.compiling import compiled, elementwise, seldom
 from .._base.control import loop
-from .._base.pytree import PyTree, is_traced, static
+from .._base.pytree import PyTree, static
 from .decompositions import eigh
 from .elementary import matmul, safe_divide
 from .spd import inverse_cholesky
@@ -81,8 +81,8 @@ def lanczos(operator: Operator, start: Any, goal: Goal) -> Eigenpairs:
         block = _next_block(state, start)
         return _extend(state.pairs, block, operator(block), goal)
 
-    traced = is_traced(operator, start, goal)
-    return loop(lambda state: state.unfinished, advance, _begin(start), traced).pairs
+    inputs = operator, start, goal
+    return loop(lambda state: state.unfinished, advance, _begin(start), inputs=inputs).pairs
 
 
 @partial(compiled, static=1)

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.advice import Advice
-from .._base.pytree import is_traced
 from .compose import as_shape, check_sampling, from_maps, on_device
-from .maps import Affine, Field, as_array, contract, inverse, namespace
+from .loading import check_invertible, contract, namespace, per_member
+from .maps import Affine, Field, inverse
 from .sets import Transforms
 from .tables import check_size
 
@@ -120,14 +120,14 @@ def shears(
         [[0, 0, 1], [0, 1, 0], [1, 0, 0]]
     """
     shape = _plane(shape, "shears")
-    amounts = _members("amounts", amounts)
+    amounts = per_member("amounts", amounts)
     xp = namespace(amounts, offsets)
     zero, one = xp.zeros_like(amounts), xp.ones_like(amounts)
     slope = amounts / max(shape[0] - 1, 1)
     parameters = {"shears": amounts}
     moves = np.zeros((len(amounts), 2))
     if offsets is not None:
-        if len(offsets := _members("offsets", offsets)) != len(amounts):
+        if len(offsets := per_member("offsets", offsets)) != len(amounts):
             raise ValueError(f"There are {len(amounts)} amounts but {len(offsets)} offsets.")
         moves = parameters["offsets"] = xp.stack([zero, offsets], -1)
     maps = Affine(matrices=_two_by_two(one, zero, slope, one), translations=-moves)
@@ -150,7 +150,7 @@ def rotations(
         >>> transforms.rotations((2, 2), [90]).apply([[1, 2], [3, 4]]).tolist()
         [[[2.0, 4.0], [1.0, 3.0]]]
     """
-    shape, angles = _plane(shape, "rotations"), _members("angles", angles)
+    shape, angles = _plane(shape, "rotations"), per_member("angles", angles)
     xp = namespace(angles)
     cos, sin = xp.cos(xp.radians(angles)), xp.sin(xp.radians(angles))
     maps = _linear(_two_by_two(cos, sin, -sin, cos))
@@ -161,7 +161,7 @@ def scalings(
     shape: Sequence[int], scales: ArrayLike, boundary: str = "pad", *, interpolation: str = "linear"
 ) -> Transforms:
     """Make magnifications about the center; a scale above 1 enlarges. Parameter: `scales`."""
-    shape, scales = as_shape(shape), _members("scales", scales)
+    shape, scales = as_shape(shape), per_member("scales", scales)
     checks.in_range("scales", scales, 0, strict=True)
     maps = _linear(np.eye(len(shape))[None] / scales[:, None, None])
     return from_maps(maps, shape, {"scales": scales}, boundary, interpolation)
@@ -200,14 +200,13 @@ def affine(
     """
     shape = as_shape(shape)
     d = len(shape)
-    matrices = _members("matrices", matrices, (d, d))
+    matrices = per_member("matrices", matrices, (d, d))
     offsets = (
-        np.zeros((len(matrices), d)) if offsets is None else _members("offsets", offsets, (d,))
+        np.zeros((len(matrices), d)) if offsets is None else per_member("offsets", offsets, (d,))
     )
     if len(offsets) != len(matrices):
         raise ValueError(f"There are {len(matrices)} matrices but {len(offsets)} offsets.")
-    if not is_traced(matrices) and (flat := np.linalg.matrix_rank(matrices) < d).any():
-        raise ValueError(f"Matrix {flat.argmax()} is singular, so it cannot be undone.")
+    check_invertible(matrices)
     inverses = inverse(matrices)
     maps = Affine(matrices=inverses, translations=-contract("lij,lj->li", inverses, offsets))
     parameters = {"matrices": matrices, "offsets": offsets}
@@ -235,21 +234,9 @@ def warps(
         latent_shape: Fixes the latent image's size. Beyond it, `"pad"` repeats the edge.
     """
     shape = as_shape(shape)
-    fields = _members("displacements", displacements, (*shape, len(shape)))
+    fields = per_member("displacements", displacements, (*shape, len(shape)))
     maps, parameters = Field(displacements=fields), {"displacements": fields}
     return from_maps(maps, shape, parameters, boundary, interpolation, latent_shape)
-
-
-def _members(name: str, values: Any, each: tuple[int, ...] = ()) -> Any:
-    array = as_array(values)
-    if array.ndim == 0 or array.shape[1:] != each or len(array) == 0:
-        expected = ", ".join(["L", *map(str, each)])
-        raise ValueError(
-            f"{name} must have shape ({expected}), one entry for each of L ≥ 1 transformations, "
-            f"not {array.shape}."
-        )
-    checks.in_range(name, array)
-    return array
 
 
 def _plane(shape: Sequence[int], name: str) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from .._base import checks
-from .._base.pytree import is_traced
-from .maps import Affine, Field, as_array, center, contract, grid, namespace
+from .loading import SNAP, as_array, contract, extent, namespace, on_pixels
+from .maps import Affine, Field, center, grid
 from .sets import Transforms
-from .tables import SNAP, canvas_of, check_size, sample_table
+from .tables import canvas_of, check_size, sample_table
 
 BOUNDARIES = ("pad", "wrap", "zero")
 INTERPOLATIONS = ("nearest", "linear")
@@ -87,20 +87,13 @@ def _taps(maps: Affine | Field, shape: tuple[int, ...], interpolation: str) -> i
     """Foresee the table's depth from a corner of the image: two taps for each blended axis."""
     if interpolation == "nearest" or isinstance(maps, Field):
         return 1
-    if is_traced(maps):
-        return 2 ** len(shape)
     corner = np.minimum(np.tri(len(shape) + 1, len(shape), -1), np.array(shape) - 1)
-    indices = maps.at(corner - center(shape)) + center(shape)
-    return 2 ** int((np.abs(indices - indices.round()) > SNAP).any(axis=(0, 1)).sum())
+    indices = maps.at(corner - center(shape)) + center(shape)[None, None]
+    return 2 ** sum(not on_pixels(indices[..., axis]) for axis in range(len(shape)))
 
 
 def _padded(shape: tuple[int, ...], sources: Any, interpolation: str) -> tuple[int, ...]:
-    if is_traced(sources):
-        raise ValueError(
-            "The padding depends on parameters that are being traced. "
-            "Use affine, warps or product with latent_shape=, or another boundary."
-        )
-    reach = np.abs(sources).max(axis=(0, 1)) - center(shape)
+    reach = extent(sources) - center(shape)
     margins = np.floor(reach + 0.5 + SNAP) if interpolation == "nearest" else np.ceil(reach - SNAP)
     return tuple(size + 2 * max(0, int(m)) for size, m in zip(shape, margins, strict=True))
 

@@ -1,7 +1,6 @@
 """Coordinate maps: for each observed position, the latent position that it shows.
 
-Positions are measured from the image's center. Concrete maps are computed with NumPy, in float64
-and without compiling; traced ones with JAX, so that they can be differentiated.
+Positions are measured from the image's center.
 """
 
 from typing import Any
@@ -11,25 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
-from .._base.pytree import PyTree, is_traced
-from ..linalg import einsum
-
-
-def namespace(*arrays: Any) -> Any:
-    """Return `jax.numpy` if anything is traced, and `numpy` otherwise."""
-    return jnp if is_traced(arrays) else np
-
-
-def as_array(values: Any) -> Any:
-    """Return a float array: NumPy's if the values are concrete."""
-    return jnp.asarray(values, float) if is_traced(values) else np.asarray(values, float)
-
-
-def contract(subscripts: str, *operands: Any) -> Any:
-    """Evaluate an einsum, with NumPy if the operands are concrete."""
-    if is_traced(operands):
-        return einsum(subscripts, *operands)
-    return np.einsum(subscripts, *map(as_array, operands), optimize=True)
+from .._base.pytree import PyTree
+from .loading import as_array, contract, namespace
 
 
 def inverse(matrices: Any) -> Any:

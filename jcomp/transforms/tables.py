@@ -12,12 +12,12 @@ from jaxtyping import Array, Float, Int
 
 from .._base.advice import Advice
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
-from .maps import center, namespace
+from .._base.pytree import PyTree, static
+from .loading import SNAP, namespace, on_pixels, only_copies
+from .maps import center
 
 _MAX_ENTRIES = 2**27  # 1 GiB of indices and shares
 _FEW_TAPS = 4  # a reduction over so short an axis is far slower than adding them in turn
-SNAP = 1e-4  # a position this close to a pixel is that pixel: cos 90° is not exactly 0
 
 
 class Table(PyTree):
@@ -31,7 +31,7 @@ class Table(PyTree):
     @classmethod
     def of(cls, indices: Any, shares: Any, latent_size: int) -> "Table":
         """Make a table, and find out whether it only copies."""
-        copies = not is_traced(shares, indices) and _only_copies(indices, shares)
+        copies = only_copies(indices, shares)
         with jax.ensure_compile_time_eval():
             indices, shares = jnp.asarray(indices, jnp.int32), jnp.asarray(shares)
         return cls(indices=indices, shares=shares, latent_size=latent_size, copies=copies)
@@ -142,9 +142,8 @@ def sample_table(
 def _axis_taps(position: Any, size: int, boundary: str, interpolation: str) -> list[tuple]:
     """Return one or two (index, share) pairs that interpolate along one axis."""
     xp = namespace(position)
-    nearest = xp.floor(position + 0.5 + SNAP)
-    if interpolation == "nearest" or (xp is np and np.abs(position - nearest).max() <= SNAP):
-        taps = [(nearest, xp.ones_like(position))]
+    if interpolation == "nearest" or on_pixels(position):
+        taps = [(xp.floor(position + 0.5 + SNAP), xp.ones_like(position))]
     else:
         below = xp.floor(position)
         taps = [(below, 1 - (position - below)), (below + 1, position - below)]
@@ -153,10 +152,3 @@ def _axis_taps(position: Any, size: int, boundary: str, interpolation: str) -> l
     if boundary == "zero":
         taps = [(index, share * ((index >= 0) & (index < size))) for index, share in taps]
     return [(xp.clip(index, 0, size - 1).astype(np.int32), share) for index, share in taps]
-
-
-def _only_copies(indices: np.ndarray, shares: np.ndarray) -> bool:
-    if shares.shape[-1] > 1 or not ((shares == 0) | (shares == 1)).all():
-        return False
-    read = np.sort(np.where(shares == 1, indices, -1)[..., 0], axis=1)
-    return not ((read[:, 1:] == read[:, :-1]) & (read[:, 1:] >= 0)).any()
