@@ -1,4 +1,4 @@
-"""Noise models: each maps a mean to the variance around it.
+"""Noise models: each maps a mean to the variance around it, and those of counts have a likelihood.
 
 For ePCA, a family of your own is any object with `variance(mean)`. With `bounds`, a pair of the
 lowest and highest possible values, it also gets validation and clipping. To differentiate with
@@ -11,7 +11,7 @@ Parameters are numbers, or arrays that broadcast to one sample's shape.
 import abc
 import math
 from dataclasses import field
-from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from numpy.typing import ArrayLike
 
 from ._base import checks
 from ._base.pytree import PyTree, foreign
+from .linalg.likelihoods import Terms, logistic_terms, lognormal_mean, poisson_terms, stirling
 
 __all__ = ["Binomial", "Family", "Gamma", "Gaussian", "NegativeBinomial", "Poisson"]
 
@@ -57,7 +58,7 @@ class Declared(PyTree, abc.ABC):
     def variance(self, mean: Parameter) -> Float[Array, "..."]:
         """Return the variance of an observation with this mean, elementwise."""
 
-    def _terms(self, mean: Float[Array, "..."]) -> Float[Array, "3 ..."]:
+    def _variance_terms(self, mean: Float[Array, "..."]) -> Float[Array, "3 ..."]:
         """Return a, b and c in variance(s · mean) = a + b s + c s², exact for any quadratic."""
         zero, half, one = (_like(self.variance(s * mean), mean) for s in (0, 0.5, 1))
         curve = 2 * (one - 2 * half + zero)
@@ -99,7 +100,38 @@ def _like(parameter: Any, mean: Any) -> Float[Array, "..."]:
     return jnp.broadcast_to(jnp.asarray(parameter, jnp.result_type(mean, 1.0)), jnp.shape(mean))
 
 
-class Poisson(_BuiltIn):
+class Counting(_BuiltIn):
+    """A family with a link, and a likelihood for a normal linear predictor η.
+
+    The likelihood's methods take flat samples, so they belong to the result of `_per_feature`.
+    """
+
+    def _per_feature(self, shape: tuple[int, ...], dtype: Any) -> Self:
+        """Return the family with one entry of each parameter for each feature."""
+        return jax.tree.map(lambda x: jnp.broadcast_to(jnp.asarray(x, dtype), shape).ravel(), self)
+
+    @abc.abstractmethod
+    def _elbo_terms(self, counts: Array, mean: Array, variance: Any) -> Terms:
+        """Return a lower bound on each count's expected log-likelihood, less its `_peak`."""
+
+    @abc.abstractmethod
+    def _peak(self, counts: Array, features: Array) -> Array:
+        """Return the largest log-likelihood that these features' counts can have."""
+
+    def _link(self, expected: Float[Array, " p"]) -> Float[Array, " p"]:
+        """Return the η at which so many counts are expected."""
+        return jnp.log(expected)
+
+    def _expected(self, mean: Array, variance: Any) -> Array:
+        """Return the expected counts."""
+        return lognormal_mean(mean, variance)
+
+    def _tilt(self, mean: Float[Array, " p"]) -> Float[Array, " p"]:
+        """Return how much half a variance acts like a rise of the mean."""
+        return jnp.ones_like(mean)
+
+
+class Poisson(Counting):
     """Counts of independent events, such as photons or molecules: variance μ."""
 
     _proportional: ClassVar[bool] = True
@@ -112,8 +144,14 @@ class Poisson(_BuiltIn):
         """Draw one observation for each mean."""
         return jax.random.poisson(key, mean)
 
+    def _elbo_terms(self, counts: Array, mean: Array, variance: Any) -> Terms:
+        return poisson_terms(counts, mean, variance)
 
-class Binomial(_BuiltIn):
+    def _peak(self, counts: Array, features: Array) -> Array:
+        return -stirling(counts)
+
+
+class Binomial(Counting):
     """Successes in a fixed number of trials; genotypes have 2. Variance μ (1 − μ / trials).
 
     Examples:
@@ -144,8 +182,29 @@ class Binomial(_BuiltIn):
         trials = _like(self.trials, mean)
         return jax.random.binomial(key, trials, mean / trials)
 
+    def _elbo_terms(self, counts: Array, mean: Array, variance: Any) -> Terms:
+        return logistic_terms(counts, jnp.asarray(self.trials)[None] - counts, mean, variance)
 
-class NegativeBinomial(_BuiltIn):
+    def _peak(self, counts: Array, features: Array) -> Array:
+        trials = jnp.asarray(self.trials)
+        rest = stirling(trials)[features] - stirling(trials[features] - counts)
+        return (rest - stirling(counts)) * jnp.sign(counts)
+
+    def _link(self, expected: Float[Array, " p"]) -> Float[Array, " p"]:
+        """Return the logit."""
+        return jnp.log(expected) - jnp.log(self.trials - expected)
+
+    def _expected(self, mean: Array, variance: Any) -> Array:
+        """Use the probit approximation."""
+        probability = jax.nn.sigmoid(mean / jnp.sqrt(1 + math.pi * variance / 8))
+        return jnp.asarray(self.trials)[None] * probability
+
+    def _tilt(self, mean: Float[Array, " p"]) -> Float[Array, " p"]:
+        """Go from 1 for rare successes to −1 for rare failures."""
+        return -jnp.tanh(mean / 2)
+
+
+class NegativeBinomial(Counting):
     """Overdispersed counts: variance μ + μ² / theta.
 
     `glm.fit` learns theta if it is left out. ePCA needs it, and `epca.estimate_theta` finds it.
@@ -174,6 +233,21 @@ class NegativeBinomial(_BuiltIn):
         """Draw one observation for each mean."""
         rate_key, count_key = jax.random.split(key)
         return jax.random.poisson(count_key, Gamma(self._theta).sample(rate_key, mean))
+
+    def _elbo_terms(self, counts: Array, mean: Array, variance: Any) -> Terms:
+        """Take the counts for successes before θ failures, at odds of exp(η) / θ."""
+        theta = jnp.asarray(self._theta)
+        return logistic_terms(counts, theta[None], mean - jnp.log(theta)[None], variance)
+
+    def _peak(self, counts: Array, features: Array) -> Array:
+        each = jnp.asarray(self._theta)
+        theta = each[features]
+        binomial = stirling(counts + theta) - stirling(each)[features] - stirling(counts)
+        return (binomial - jnp.log(1 + counts / theta)) * jnp.sign(counts)
+
+    def _tilt(self, mean: Float[Array, " p"]) -> Float[Array, " p"]:
+        """Go from 1 for counts far under θ to −1 for those far over it."""
+        return -jnp.tanh((mean - jnp.log(self._theta)) / 2)
 
 
 class Gaussian(_BuiltIn):

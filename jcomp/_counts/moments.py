@@ -61,7 +61,9 @@ class Moments(PyTree):
     @property
     def terms(self) -> Float[Array, "3 p"]:
         """The constant, linear and quadratic parts of V(Ȳ)."""
-        return self.design.noise._terms(self.mean.reshape(self.design.shape)).reshape(3, -1)
+        return self.design.noise._variance_terms(self.mean.reshape(self.design.shape)).reshape(
+            3, -1
+        )
 
     @property
     def effective_noise(self) -> Float[Array, " p"]:
@@ -148,7 +150,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> Moments:
     variance = jnp.broadcast_to(variance, design.shape).ravel().astype(mean.dtype)
     noise_var = jnp.maximum(variance, 0) * (usable & (sums.observed > 0))
     # The weighted mean of V(s Ȳ) / s over the samples, which is exact for any quadratic V.
-    terms = design.noise._terms(mean.reshape(design.shape)).reshape(3, -1)
+    terms = design.noise._variance_terms(mean.reshape(design.shape)).reshape(3, -1)
     powers = safe_divide(sums.powers[:3], sums.powers[3]) * reference ** jnp.array([1, 0, -1])
     noise = noise_var + (terms * (powers - 1)[:, None]).sum(0)
     return Moments(

@@ -142,7 +142,7 @@ def _screen(model: Model, automatic: bool) -> Screen:
     """Judge new entries as the fit judged its own."""
     model = jax.lax.stop_gradient(model)
     noise, family = model.noise.ravel(), declared(model.family)
-    terms = family._terms(model.mean).reshape(3, -1)
+    terms = family._variance_terms(model.mean).reshape(3, -1)
     vectors = safe_divide(_flat(model, model.directions), safe_sqrt(noise)[None]).T
     return Screen(
         mean=model.mean.ravel(),
@@ -223,7 +223,7 @@ def _unlike(
 ) -> tuple[Array, Array, Matrix | None]:
     """Weigh each feature of each sample by s V(mean) / V(s mean) besides."""
     mean, sizes = model.mean.ravel(), counts.sizes
-    terms = declared(model.family)._terms(model.mean).reshape(3, -1)
+    terms = declared(model.family)._variance_terms(model.mean).reshape(3, -1)
 
     def relative(s: Array, terms: Array) -> Array:
         usual = s * terms.sum(0)

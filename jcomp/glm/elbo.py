@@ -8,12 +8,12 @@ from jaxtyping import Array, Bool, Float
 
 from .._base.pytree import static
 from .._counts import Counts
+from ..families import Counting
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk
 from .estep import Fit, Loadings, View
 from .model import Model
-from .noise import Noise, noise_of
 from .state import Params, Rows
 
 _FREE, _FIXED = 1e-6, 1e20  # precisions of a log size
@@ -25,7 +25,7 @@ class Aligned(View):
     basis: Float[Array, "m j"]
     uncertainty: Float[Array, "m k"]
     loadings: Loadings
-    noise: Noise
+    family: Counting  # with its parameters for each feature
     used: Bool[Array, " m"]
     automatic: bool = static()
 
@@ -43,7 +43,7 @@ class Aligned(View):
             basis=basis,
             uncertainty=uncertainty,
             loadings=Loadings.of(loadings, uncertainty),
-            noise=noise_of(family, model.used.shape, basis.dtype),
+            family=family._per_feature(model.used.shape, basis.dtype),
             used=model.used.ravel(),
             automatic=model.size_factors == "auto",
         )
@@ -60,7 +60,7 @@ class Aligned(View):
 
     def constant(self, counts: Counts) -> Float[Array, " n"]:
         """Add up the peaks of the stored entries."""
-        peaks = counts.values.map_at(lambda values, _, columns: self.noise.peak(values, columns))
+        peaks = counts.values.map_at(lambda values, _, columns: self.family._peak(values, columns))
         return peaks.dot(self.used.astype(self.basis.dtype)[:, None])[:, 0] * counts.counted
 
     def observe(self, chunk: Chunk) -> Chunk:
@@ -75,7 +75,7 @@ class Aligned(View):
     def evaluate(self, data: Chunk, rows: Rows) -> Fit:
         """Keep each entry's slope and weight."""
         seen = data.observed & self.used[None] & data.counted[:, None]
-        terms = self.noise.terms(data.counts, *self._log_rates(data, rows))
+        terms = self.family._elbo_terms(data.counts, *self._log_rates(data, rows))
         value, slope, weight, *shape = (jnp.where(seen, x, 0)[:, None] for x in terms)
         value = value.sum(-1) - rows.divergence()
         return Fit(
@@ -112,7 +112,7 @@ class Aligned(View):
 
     def expected(self, data: Chunk, rows: Rows) -> Float[Array, "n p"]:
         """Average the rates over the factors."""
-        return self.noise.expected(*self._log_rates(data, rows)) * data.counted[:, None]
+        return self.family._expected(*self._log_rates(data, rows)) * data.counted[:, None]
 
     def _log_rates(self, data: Chunk, rows: Rows) -> tuple[Array, Array]:
         """Return each log rate's mean and variance."""

@@ -16,12 +16,13 @@ from jaxtyping import Array, Float
 from .._base.pytree import PyTree
 from .._counts import Counts
 from .._poses import Poses, poses_of
+from ..families import NegativeBinomial
 from ..linalg import einsum, safe_divide
+from ..linalg.likelihoods import stirling
 from . import newton
 from .chunks import Chunk
 from .estep import Fit, Loadings, View
 from .model import Model
-from .noise import NegativeBinomial, stirling
 from .state import Params, Rows
 
 _DARK = -20.0  # the log rate of a pixel that shows no part of the latent image
@@ -91,7 +92,7 @@ class Posed(View):
 
         usable = self.poses.usable[:, None]
         totals, each = counts.values.dot(usable)[:, 0], counts.values.map(log_factorial)
-        peak = self.flux.peak(totals, jnp.zeros(len(totals), int))
+        peak = self.flux._peak(totals, jnp.zeros(len(totals), int))
         return (peak + log_factorial(totals) - each.dot(usable)[:, 0]) * counts.counted
 
     def observe(self, chunk: Chunk) -> Frames:
@@ -146,7 +147,7 @@ class Posed(View):
         slopes = jnp.pad(slopes, [(0, 0), (0, 0), (1, 0)])
         axes = jax.tree.map(lambda leaf: 1 if leaf.ndim > 1 else None, rows)
         each = jax.vmap(Loadings.aim, (0, axes, 1, 1, None), (axes, 1))
-        target, gain = each(self.loadings, rows, slopes, weights, self.flux.theta[0])
+        target, gain = each(self.loadings, rows, slopes, weights, jnp.asarray(self.flux.theta)[0])
         return target.replace(log_size=rows.log_size), gain
 
     def statistics(self, data: Frames, rows: Rows, fit: Fit) -> dict[str, Array]:
@@ -209,7 +210,7 @@ class Posed(View):
         shown = jnp.maximum(self._shown(self._rates(rows)), math.exp(_DARK))
         n, totals = len(data.totals), data.totals[:, None]
         logs = jax.lax.collapse(jnp.log(shown), 1)
-        terms = self.flux.terms(totals, logs + data.chunk.log_sizes[:, None], 0)
+        terms = self.flux._elbo_terms(totals, logs + data.chunk.log_sizes[:, None], 0)
         value, expected, *shape = (
             each.reshape(n, *shown.shape[1:])
             for each in (terms.value - totals * logs, totals - terms.slope, *terms[-2:])

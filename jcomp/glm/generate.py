@@ -17,7 +17,6 @@ from ..linalg import einsum
 from .covariates import standardized
 from .loading import checked_sizes, encoded_for
 from .model import Model, check_model
-from .noise import noise_of
 
 
 def sample(
@@ -64,7 +63,7 @@ def _sample(
     cluster = jax.random.categorical(keys[1], model.log_weights.reshape(-1), shape=(n,))
     logs = einsum("nc,nj,cmj->nm", jax.nn.one_hot(cluster, len(basis), dtype=dtype), design, basis)
     if transforms is None:
-        rates = noise_of(model.family, model.used.shape, dtype).expected(logs, 0)
+        rates = model.family._per_feature(model.used.shape, dtype)._expected(logs, 0)
         rates = jnp.where(model.used.reshape(1, -1), rates, model.average.reshape(1, -1))
     else:
         rates = jnp.exp(logs)

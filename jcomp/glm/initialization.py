@@ -20,7 +20,6 @@ from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
 from .chunks import known_of
 from .elbo import Aligned
 from .model import Model
-from .noise import noise_of
 from .state import CERTAIN, Params, Rows, State
 from .steps import advance
 
@@ -83,8 +82,8 @@ def _first_state(
     rows = Rows.of(known[:, None], _SOFT * jnp.arcsinh(factors / _SOFT)[:, None])
 
     used, dtype = model.used.ravel(), scores.dtype
-    noise = noise_of(model.family, model.used.shape, dtype)
-    intercept = jnp.where(used, noise.link(jnp.where(used, model.average.ravel(), 0.5)), 0)
+    family = model.family._per_feature(model.used.shape, dtype)
+    intercept = jnp.where(used, family._link(jnp.where(used, model.average.ravel(), 0.5)), 0)
     params = Params(
         basis=jnp.pad(intercept[None, :, None], [(0, 0), (0, 0), (0, rows.design.shape[2] - 1)]),
         log_weights=jnp.zeros(1, dtype),

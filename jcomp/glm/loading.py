@@ -23,7 +23,6 @@ from ..transforms import Transforms, shifts
 from ..transforms.sets import check_set
 from .covariates import center_and_scale, standardized
 from .model import Model
-from .noise import NOISES
 from .outliers import faulty_features
 
 _FIRST_THETA = 10.0
@@ -74,7 +73,7 @@ def pose_problem(
 
 
 def _check_family(family: Any, posed: bool) -> None:
-    if type(family) not in NOISES:
+    if type(family) not in (families.Poisson, families.Binomial, families.NegativeBinomial):
         raise ValueError(
             "family must be families.Poisson(), NegativeBinomial() or Binomial(trials), not "
             f"{family!r}. ePCA takes any other."

@@ -66,7 +66,7 @@ def propose(
     gradient = statistics["slopes"].T - pull * basis
 
     # A larger variance raises a feature's rates. The step holds them level, by the intercept.
-    tilt = Aligned.of(model, params).noise.tilt(basis[:, 0])
+    tilt = Aligned.of(model, params).family._tilt(basis[:, 0])
     lean = safe_divide(tilt, curvature.hessian[:, 0, 0])[:, None]
     gradient = gradient.at[:, known:].add(-gradient[:, :1] * lean * curvature.spread * loadings)
     others = newton.extremes(rows.design[:, 0])

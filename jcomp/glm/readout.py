@@ -18,7 +18,6 @@ from .elbo import Aligned
 from .elbo_posed import Posed
 from .initialization import regressed
 from .model import Model
-from .noise import noise_of
 from .state import Params, Rows
 
 
@@ -31,7 +30,7 @@ def model_of(template: Model, params: Params, mixed: bool) -> Model:
     elif params.log_shape is not None:
         template = template.replace(family=template.family.replace(theta=jnp.exp(params.log_shape)))
     if params.log_uncertainty is not None:
-        tilt = Aligned.of(template, params).noise.tilt(basis[0, :, 0]) * template.used.ravel()
+        tilt = Aligned.of(template, params).family._tilt(basis[0, :, 0]) * template.used.ravel()
         basis = basis.at[..., 0].add(tilt[None] * jnp.exp(params.log_uncertainty).sum(-1) / 2)
     return template._with(basis, params.log_weights, mixed)
 
@@ -52,9 +51,11 @@ def feature_weights(model: Model) -> Float[Array, "c m"]:
     """Return how much each feature counts in a distance."""
     basis = model._basis
     if model.transforms is None:
-        used, noise = model.used.ravel(), noise_of(model.family, model.used.shape, basis.dtype)
+        used, family = model.used.ravel(), model.family._per_feature(model.used.shape, basis.dtype)
         average = jnp.where(used, model.average.ravel(), 0.5)
-        information = noise.terms(average[None], noise.link(average)[None], 0).weight * used[None]
+        information = (
+            family._elbo_terms(average[None], family._link(average)[None], 0).weight * used[None]
+        )
     else:
         exposure = Posed.of(model, model._params).exposure(len(model.transforms))
         information = jnp.exp(basis[..., 0]) * exposure

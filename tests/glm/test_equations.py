@@ -8,7 +8,6 @@ from scipy import special, stats
 
 from jcomp import families, glm, transforms
 from jcomp._poses import choose
-from jcomp.glm import noise
 from tests.common import assert_close, tolerance
 from tests.glm.cases import POISSON, matrices_of
 
@@ -70,8 +69,8 @@ def test_a_certain_rate_has_the_familys_own_probability(name, scale, dtype):
     (family, law), rng = LAWS[name], np.random.default_rng(0)
     eta = rng.normal(np.log(scale) * (name != "binomial"), 1, (1, 50)).astype(dtype)
     counts = law(eta.astype(float)).rvs((1, 50), random_state=rng)
-    own, x = noise.noise_of(family, (50,), dtype), jnp.asarray(counts, dtype)
-    found = own.terms(x, jnp.asarray(eta), 0).value + own.peak(x, jnp.arange(50)[None])
+    own, x = family._per_feature((50,), dtype), jnp.asarray(counts, dtype)
+    found = own._elbo_terms(x, jnp.asarray(eta), 0).value + own._peak(x, jnp.arange(50)[None])
     assert_close(found, law(eta.astype(float)).logpmf(counts), tolerance(dtype, 1e-4, 1e-8))
 
 
@@ -81,9 +80,9 @@ def test_the_terms_are_the_bounds_derivatives(name, x64):
     counts, mean, variance = rng.integers(0, 9, (1, 50)) * 1.0, *rng.uniform(0, 2, (2, 1, 50))
 
     def terms(mean, variance, log_theta):
-        own = noise.noise_of(family, (50,), float)
+        own = family._per_feature((50,), float)
         own = own.replace(theta=jnp.exp(log_theta)) if name == "negative binomial" else own
-        return own.terms(jnp.asarray(counts), mean, variance)
+        return own._elbo_terms(jnp.asarray(counts), mean, variance)
 
     at = jnp.asarray(mean - 1), jnp.asarray(variance), jnp.full(50, np.log(4))
     slopes, found = jax.grad(lambda *at: terms(*at).value.sum(), (0, 1, 2))(*at), terms(*at)
