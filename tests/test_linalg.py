@@ -41,6 +41,28 @@ def test_two_batched_solves_in_one_program_finish():
     assert_close(np.stack(both(matrices)), np.linalg.inv(matrices).sum(-1), 1e-4)
 
 
+@pytest.mark.parametrize("tol", [None, 1e-12])
+def test_conjugate_gradients_solve_each_system(tol, x64):
+    rng = np.random.default_rng(0)
+    matrices, targets = spd(rng, 3, 6), rng.normal(size=(3, 6)) * [[1], [1e-6], [0]]
+    found = linalg.conjugate_gradients(
+        lambda rows: jnp.einsum("sij,sj->si", matrices, rows),
+        lambda rows: rows / matrices.diagonal(0, 1, 2),
+        jnp.asarray(targets),
+        12,
+        tol=tol,
+    )
+    np.testing.assert_allclose(found, np.linalg.solve(matrices, targets[..., None])[..., 0], 1e-6)
+
+
+def test_conjugate_gradients_halt_a_singular_system_alone():
+    diagonals, same = jnp.array([[1, 2], [1e-12, 1e-12]]), lambda rows: rows
+    found = linalg.conjugate_gradients(
+        diagonals.__mul__, same, jnp.ones((2, 2)), 9, tol=1e-6, flat=jnp.full(2, 1e-6)
+    )
+    assert_close(found, [[1, 0.5], [0, 0]], 1e-6)
+
+
 def test_lanczos_resolves_eigenvalues_just_above_a_dense_bulk(dtype):
     values = np.r_[9, 9, 2.1, 2.05, np.linspace(2, 0, 396)]
     matrix, _ = with_spectrum(values, dtype)

@@ -3,9 +3,10 @@
 from .decompositions import eigh, right_singular
 from .eigenpairs import top_eigenpairs
 from .elementary import einsum, matmul, positive_peak, safe_divide, safe_sqrt
+from .iterative import conjugate_gradients
 from .lanczos import Eigenpairs, block_width
 from .matrices import Dense, Matrix, Sparse
-from .spd import conjugate_gradients, inverse_cholesky, orthonormalize, solve_spd
+from .spd import inverse_cholesky, orthonormalize, solve_spd
 
 __all__ = [
     "Dense",

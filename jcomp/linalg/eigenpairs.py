@@ -4,7 +4,6 @@ Rounding blurs every eigenvalue by the type's epsilon times the largest. Where t
 beside a bulk of size 1, the largest pairs are locked and the rest are found again without them.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +15,8 @@ from .._base.compiling import compiled
 from .._base.control import if_needed, loop
 from .._base.pytree import PyTree
 from .decompositions import eigen_tangents
-from .elementary import matmul, safe_divide
+from .elementary import matmul
+from .iterative import conjugate_gradients
 from .lanczos import Eigenpairs, Goal, Operator, lanczos, placeholders
 
 _BLUR = 1e-3  # the most rounding that is put up with; also the range that is locked at a time
@@ -123,9 +123,16 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
         """Multiply column i by λ_i − A outside the span, and by λ_i within it."""
         return block * jnp.maximum(values, floor)[None, :] - outside(operator(outside(block)))
 
-    solve = partial(
-        _conjugate_gradients, scales=values, tol=goal.tol / 10, max_steps=10 * goal.max_passes
-    )
+    def solve(multiply: Operator, target: Float[Array, "p k"]) -> Float[Array, "p k"]:
+        return conjugate_gradients(
+            lambda rows: multiply(rows.T).T,
+            lambda rows: rows,
+            target.T,
+            10 * goal.max_passes,
+            tol=goal.tol / 10,
+            flat=64 * jnp.finfo(values.dtype).eps * jnp.abs(values),
+        ).T
+
     d_vectors += jax.lax.custom_linear_solve(shifted, outside(change), solve, symmetric=True)
     spare = len(pairs.values) - goal.rank
     return pairs, pairs.replace(
@@ -134,34 +141,3 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
         residual=jnp.zeros_like(pairs.residual),
         passes=np.zeros((), jax.dtypes.float0),
     )
-
-
-def _conjugate_gradients(
-    multiply: Operator,
-    target: Float[Array, "p k"],
-    *,
-    scales: Float[Array, " k"],
-    tol: Any,
-    max_steps: int,
-) -> Float[Array, "p k"]:
-    """Solve one positive definite system a column, halting any that proves singular."""
-    enough = tol**2 * (target**2).sum(0)
-    flat = 64 * jnp.finfo(target.dtype).eps * jnp.abs(scales)
-
-    def unfinished(state: tuple) -> Bool[Array, ""]:
-        *_, active, steps = state
-        return active.any() & (steps < max_steps)
-
-    def step(state: tuple) -> tuple:
-        solution, residual, direction, active, steps = state
-        image = multiply(direction)
-        curvature, error = (direction * image).sum(0), (residual**2).sum(0)
-        active &= curvature > flat * (direction**2).sum(0)
-        length = jnp.where(active, safe_divide(error, curvature), 0)[None, :]
-        solution, residual = solution + length * direction, residual - length * image
-        new_error = (residual**2).sum(0)
-        direction = residual + jnp.where(active, safe_divide(new_error, error), 0)[None] * direction
-        return solution, residual, direction, active & (new_error > enough), steps + 1
-
-    start = (jnp.zeros_like(target), target, target, jnp.ones(len(scales), bool), 0)
-    return jax.lax.while_loop(unfinished, step, start)[0]

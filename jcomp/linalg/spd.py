@@ -5,13 +5,12 @@ independent batched LAPACK calls, as a vmapped fit would.
 """
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .elementary import matmul, safe_divide
+from .elementary import matmul
 
 
 def inverse_cholesky(
@@ -57,28 +56,3 @@ def orthonormalize(columns: Float[Array, "p k"]) -> Float[Array, "p k"]:
     """Return the Gram–Schmidt basis of well-conditioned columns, in their order."""
     factor, _ = inverse_cholesky(matmul(columns.T, columns))
     return matmul(columns, factor.T)
-
-
-def conjugate_gradients(
-    times: Callable[[Array], Array],
-    precondition: Callable[[Array], Array],
-    targets: Float[Array, "systems *shape"],
-    steps: int,
-) -> Float[Array, "systems *shape"]:
-    """Solve a system for each target, in a fixed number of steps, which `grad` can follow."""
-
-    def inner(left: Array, right: Array) -> Array:
-        return (left * right).sum(range(1, targets.ndim), keepdims=True)
-
-    first, zeros = inner(targets, precondition(targets)), jnp.zeros_like(targets)
-
-    def step(state: tuple, _: None) -> tuple[tuple, None]:
-        solution, residual, direction, before = state
-        error = inner(residual, eased := precondition(residual))
-        going = error > jnp.finfo(error.dtype).eps * first
-        direction = eased + safe_divide(error, going * before) * direction
-        image = times(direction)
-        length = safe_divide(error, going * inner(direction, image))
-        return (solution + length * direction, residual - length * image, direction, error), None
-
-    return jax.lax.scan(step, (zeros, targets, zeros, first), length=steps)[0][0]
