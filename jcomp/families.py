@@ -108,7 +108,8 @@ class Counting(_BuiltIn):
 
     def _per_feature(self, shape: tuple[int, ...], dtype: Any) -> Self:
         """Return the family with one entry of each parameter for each feature."""
-        return jax.tree.map(lambda x: jnp.broadcast_to(jnp.asarray(x, dtype), shape).ravel(), self)
+        given = {name: jnp.asarray(value, dtype) for name, value in vars(self).items()}
+        return self.replace(**{k: jnp.broadcast_to(v, shape).ravel() for k, v in given.items()})
 
     @abc.abstractmethod
     def _elbo_terms(self, counts: Array, mean: Array, variance: Any) -> Terms:
