@@ -10,13 +10,12 @@ from jaxtyping import Array, Float
 from .._base.pytree import PyTree
 from .._counts import Counts
 from ..linalg import matmul
-from . import newton
+from . import line_search, newton
 from .chunks import Chunk
 from .state import Rows, where
 
 _MOST_STEPS = 60
 _SLOWEST = 2**-10  # the pace at which a sample's steps are lost in rounding
-_ROUNDING = 16  # epsilons, in a sample's bound
 
 
 class Fit(PyTree):
@@ -115,7 +114,7 @@ class View(PyTree, abc.ABC):
             moved = rows.toward(self.aim(data, rows, fit)[0])
             better = _no_worse(tried := self.evaluate(data, moved), fit.value)
             rows, fit = where(better, (moved, tried), (rows, fit))
-            rows = rows.replace(pace=_paced(rows.pace, better))
+            rows = rows.replace(pace=line_search.next_step_size(rows.pace, better))
         return rows.replace(value=fit.value), fit
 
     def solved(self, data: Any) -> Rows:
@@ -129,7 +128,7 @@ class View(PyTree, abc.ABC):
             fit = self.evaluate(data, moved := rows.toward(target))
             better = (_no_worse(fit, rows.value) | (rows.value == -jnp.inf)) & (rows.pace > 0)
             onward, gain = self.aim(data, moved, fit)
-            pace = _paced(rows.pace, better)
+            pace = line_search.next_step_size(rows.pace, better)
             pace = jnp.where(better & (gain < enough) | (pace < _SLOWEST), 0, pace)
             rows, target = where(better, (moved.replace(value=fit.value), onward), (rows, target))
             return rows.replace(pace=pace), target
@@ -149,9 +148,6 @@ def shared_out(rows: Rows, log_weights: Float[Array, " c"], chunk: Chunk) -> Row
 
 
 def _no_worse(fit: Fit, before: Float[Array, "n c"]) -> Array:
-    rounding = _ROUNDING * jnp.finfo(before.dtype).eps * fit.magnitude
-    return jnp.isfinite(fit.value) & (fit.value >= before - rounding)
-
-
-def _paced(pace: Float[Array, "n c"], better: Array) -> Float[Array, "n c"]:
-    return jnp.where(better, jnp.minimum(2 * pace, 1), pace / 4)
+    return jnp.isfinite(fit.value) & (
+        fit.value >= line_search.least_accepted(before, fit.magnitude)
+    )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..linalg import matmul, safe_divide
-from . import newton
+from . import newton, priors
 from .elbo import Aligned
 from .expansion import fold_for
 from .model import Model
@@ -90,8 +90,6 @@ def propose(
 def _relearned(
     strength: Float[Array, " k"], loadings: Float[Array, "m k"], precision: Float[Array, "m k"]
 ) -> Float[Array, " k"]:
-    """Take a step of MacKay's rule: the number of well-determined loadings, over their squares."""
-    squares = (loadings**2).sum(0)
-    best = safe_divide((precision / (precision + strength[None])).sum(0), squares)
-    best = jnp.clip(jnp.where(squares > 0, best, strength), strength / 4, strength * 4)
-    return jnp.minimum(best, _STRONGEST)
+    """Return each column's prior precision after one step of MacKay's rule."""
+    determined = (precision / (precision + strength[None])).sum(0)
+    return jnp.minimum(priors.mackay_step(strength, determined, (loadings**2).sum(0)), _STRONGEST)

@@ -70,11 +70,23 @@ def relearned(
     strengths: Float[Array, "j t"],
     shape: tuple[int, ...],
 ) -> Float[Array, "j t"]:
-    """Take a step of the rule in MacKay, "Bayesian Interpolation"."""
+    """Return the strengths after one step of MacKay's rule."""
     energies = (images[None] * penalties(images, shape)).sum((1, 2)).T
-    best = safe_divide(evidence(precision, strengths, shape)[0], energies)
-    best = jnp.clip(jnp.where(energies > 0, best, strengths), strengths / 4, strengths * 4)
+    best = mackay_step(strengths, evidence(precision, strengths, shape)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
+
+
+def mackay_step(
+    strengths: Float[Array, "*shape"],
+    determined: Float[Array, "*shape"],
+    energies: Float[Array, "*shape"],
+) -> Float[Array, "*shape"]:
+    """Move each strength toward its number of well-determined values, over their energy.
+
+    The rule is from MacKay, "Bayesian Interpolation". A step is a factor of 4 at most.
+    """
+    best = jnp.where(energies > 0, safe_divide(determined, energies), strengths)
+    return jnp.clip(best, strengths / 4, strengths * 4)
 
 
 def _laplacian(grid: Array, axis: int) -> Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
+from . import line_search
 
 CERTAIN = -12.0  # the log variance from which posteriors start, so that no rate starts too high
 
@@ -68,11 +69,10 @@ class Rows(PyTree):
 
     def toward(self, target: Self) -> Self:
         """Go as far as the pace says."""
-        pace = self.pace[..., None]
         return self.replace(
-            design=self.design + pace * (target.design - self.design),
-            log_var=self.log_var + pace * (target.log_var - self.log_var),
-            log_size=self.log_size + self.pace * (target.log_size - self.log_size),
+            design=line_search.toward(self.design, target.design, self.pace),
+            log_var=line_search.toward(self.log_var, target.log_var, self.pace),
+            log_size=line_search.toward(self.log_size, target.log_size, self.pace),
             pull=target.pull,
         )
 

@@ -15,7 +15,7 @@ from .._base.control import branch
 from .._counts import Counts
 from .._data import Samples
 from ..linalg import safe_divide
-from . import mstep, mstep_posed
+from . import line_search, mstep, mstep_posed
 from .chunks import Chunk, over_chunks
 from .elbo import Aligned
 from .elbo_posed import Posed
@@ -25,7 +25,6 @@ from .model import Model
 from .state import Params, Rows, State
 
 _STEADIEST = 1e4  # the largest θ or flux shape, over the counts that it acts on
-_ROUNDING = 16  # epsilons, of the objective
 
 
 def view_of(model: Model, params: Params) -> View:
@@ -77,7 +76,9 @@ def expect(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Ro
 
 @compiled
 def _tried(model: Model, state: State) -> tuple[Params, Rows]:
-    params = jax.tree.map(lambda x, y: x + state.pace * (y - x), state.params, state.target)
+    params = jax.tree.map(
+        lambda x, y: line_search.toward(x, y, state.pace), state.params, state.target
+    )
     fold = jax.tree.map(lambda x: state.pace * x, state.fold)
     basis, rows = folded(params.basis, state.rows, fold)
     params = params.replace(basis=basis, log_weights=jax.nn.log_softmax(params.log_weights))
@@ -90,7 +91,7 @@ def _judged(
 ) -> tuple[Array, Array]:
     penalty, before = features_of(model).penalty(model, params), state.total - state.penalty
     # A start learns its prior only from the steps that it keeps, so rounding must not stall it.
-    before -= starting * _ROUNDING * jnp.finfo(total.dtype).eps * jnp.abs(total)
+    before = line_search.least_accepted(before, starting * jnp.abs(total))
     return penalty, (total - penalty >= before) | (before == -jnp.inf)
 
 
@@ -118,14 +119,16 @@ def _accepted(
         worth=gains.sum((0, 1)) - features.costs(model, params, statistics),
         target=target,
         fold=fold,
-        pace=jnp.minimum(2 * pace, 1),
+        pace=line_search.next_step_size(pace, True),
         refusals=jnp.zeros((), jnp.int32),
     )
 
 
 @compiled
 def _refused(state: State) -> State:
-    return state.replace(pace=state.pace / 4, refusals=state.refusals + 1)
+    return state.replace(
+        pace=line_search.next_step_size(state.pace, False), refusals=state.refusals + 1
+    )
 
 
 def _shape_step(model: Model, log_shape: Array, sums: Float[Array, " 2"]) -> Float[Array, ""]:
