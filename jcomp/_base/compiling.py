@@ -20,7 +20,7 @@ _OLDER = {"xla_cpu_use_fusion_emitters": False}  # that generator takes a third 
 _WHOLE = {"xla_cpu_parallel_codegen_split_count": 2}  # each part costs some time of its own
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 _LIGHT, _LIGHT_IF_SELDOM = 1e6, 1e8  # entries, each of which then takes about a nanosecond more
-_TURNS = 16  # that a `while` loop is taken to have
+_ITERATIONS = 16  # that a `while` loop is taken to have
 # A program takes up to a hundred memory maps, and Linux ends a process that has 65,530. So a loop
 # over files of many shapes must not keep them all.
 _MOST_PROGRAMS = 400
@@ -100,8 +100,10 @@ def _work(jaxpr: Any) -> float:
         if step.params.get("branches_platforms"):  # ours have the CPU's first
             del inner[1:]
         if inner:
-            turns = _TURNS if step.primitive.name == "while" else step.params.get("length", 1)
-            total += turns * sum(map(_work, inner))
+            iterations = (
+                _ITERATIONS if step.primitive.name == "while" else step.params.get("length", 1)
+            )
+            total += iterations * sum(map(_work, inner))
         else:
             values = (each.aval for each in (*step.invars, *step.outvars))
             total += max((math.prod(getattr(each, "shape", ())) for each in values), default=0)

@@ -16,7 +16,7 @@ from .._data import Samples, load, per_sample
 from ..families import Declared, Family, declared
 from ..linalg import block_width, safe_divide
 from .batch import separate
-from .moments import Average, Design, Moments, centered_with_moments
+from .moments import Average, Design, FeatureMoments, centered_with_moments
 
 _SPARSE_SIZE = 2**18  # smaller arrays are not worth converting
 _SPARSE_DENSITY = 0.25
@@ -43,7 +43,7 @@ def read(
 
 def measure(
     samples: Samples, design: Design, average: Average = _EACH_ALONE
-) -> tuple[Samples, Moments]:
+) -> tuple[Samples, FeatureMoments]:
     """Return the batches as `Residuals`, and their moments, if the counts can be fitted."""
     residuals, moments = centered_with_moments(samples, design, average)
     if is_traced(moments):
@@ -65,7 +65,7 @@ def measure(
 
 
 def check_rank(
-    rank: int | None, samples: Samples, moments: Moments, key: Array | None = None
+    rank: int | None, samples: Samples, moments: FeatureMoments, key: Array | None = None
 ) -> int:
     """Refuse an impossible rank, and return the highest possible one."""
     n, p = samples.count or math.inf, math.prod(samples.shape)

@@ -33,7 +33,7 @@ class Design(PyTree):
         return declared(self.family)
 
 
-class Moments(PyTree):
+class FeatureMoments(PyTree):
     """Flat summaries of the features, for a sample of size 1.
 
     A feature is *live* if its noise is positive. The others keep their place with zero weight.
@@ -103,7 +103,7 @@ class _Sums(PyTree):
 
 def centered_with_moments(
     samples: Samples, design: Design, average: Average
-) -> tuple[Samples, Moments]:
+) -> tuple[Samples, FeatureMoments]:
     """Return the batches as `Residuals`, and the moments: in two passes, or three for totals."""
     sums = samples.sum(_sums, design)
     if design.sizing == "auto":
@@ -142,7 +142,7 @@ def _sums(counts: Counts, design: Design) -> _Sums:
 
 
 @compiled
-def _first_moments(sums: _Sums, design: Design, average: Average) -> Moments:
+def _first_moments(sums: _Sums, design: Design, average: Average) -> FeatureMoments:
     usable = jnp.ones(math.prod(design.shape), bool) if design.mask is None else design.mask.ravel()
     reference = sums.size / sums.count
     mean = average(sums.totals, usable * sums.exposure / reference)
@@ -153,7 +153,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> Moments:
     terms = design.noise._variance_terms(mean.reshape(design.shape)).reshape(3, -1)
     powers = safe_divide(sums.powers[:3], sums.powers[3]) * reference ** jnp.array([1, 0, -1])
     noise = noise_var + (terms * (powers - 1)[:, None]).sum(0)
-    return Moments(
+    return FeatureMoments(
         design=design,
         count=sums.count,
         size_reference=reference,
@@ -181,7 +181,7 @@ def _center_small(counts: Counts, mean: Array, reference: Array) -> Residuals:
 
 
 @compiled
-def _hazards(moments: Moments) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
+def _hazards(moments: FeatureMoments) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
     """Tell whether the mean is coarse, and whether it is large.
 
     It is coarse if the rounding of a long sum, some 100 epsilons, could pass for a component.
@@ -189,14 +189,16 @@ def _hazards(moments: Moments) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
     return 100**2 * moments.rounding > 1e-3, moments.mean.max() > LARGE
 
 
-def _remainders(counts: Counts, moments: Moments) -> tuple[Array, Array]:
+def _remainders(counts: Counts, moments: FeatureMoments) -> tuple[Array, Array]:
     residuals = _center(counts, moments.mean, moments.size_reference)
     exposure = (residuals.counts.weights * residuals.counts.sizes)[:, None]
     return residuals.transpose_dot(safe_sqrt(exposure)), counts.observed_transpose_dot(exposure)
 
 
 @compiled
-def _refined(moments: Moments, remainders: tuple[Array, Array], average: Average) -> Moments:
+def _refined(
+    moments: FeatureMoments, remainders: tuple[Array, Array], average: Average
+) -> FeatureMoments:
     """Take the rounding out of the mean, by the mean of what it leaves."""
     sums, exposure = remainders
     correction = average(sums[:, 0], exposure[:, 0] * moments.live)
@@ -204,7 +206,7 @@ def _refined(moments: Moments, remainders: tuple[Array, Array], average: Average
 
 
 @compiled
-def _with_variance(moments: Moments, squares: Squares, average: Average) -> Moments:
+def _with_variance(moments: FeatureMoments, squares: Squares, average: Average) -> FeatureMoments:
     variance = average(squares.sums, moments.observed * moments.count)
     finite = jnp.isfinite(variance + moments.noise_var + moments.mean).all()
     return moments.replace(variance=variance, valid=moments.valid & finite & (moments.count > 1))

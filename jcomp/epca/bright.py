@@ -15,7 +15,7 @@ from ..linalg import matmul, safe_divide
 from .stages import Spikes
 
 _BRIGHT = 0.05  # of the noise of all the dimmer features together
-_CLEAR = 12  # times the error's variance, for a bright feature's squared loading to count
+_SIGNIFICANT = 12  # times the error's variance, for a bright feature's squared loading to count
 
 
 def noise_at_signal(spikes: Spikes, noise: Float[Array, " p"]) -> Float[Array, " k"]:
@@ -33,6 +33,6 @@ def find_bright(noise: Float[Array, " p"]) -> Bool[Array, " p"]:
 
 def localized(spikes: Spikes, bright: Bool[Array, " p"], features: Array) -> Float[Array, "p k"]:
     """Return the vectors with the error taken off the bright features."""
-    error = _CLEAR * (1 - spikes.cosines)[None] / features
+    error = _SIGNIFICANT * (1 - spikes.cosines)[None] / features
     kept = 1 - safe_divide(error, jnp.maximum(spikes.vectors**2, error)) ** 2
     return spikes.vectors * jnp.where(bright[:, None], kept, 1)

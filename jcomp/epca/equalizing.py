@@ -23,12 +23,12 @@ from .._base.control import branch, if_needed, repeat
 from .._base.pytree import PyTree
 from .._counts import Counts
 from .._counts.loading import measure
-from .._counts.moments import Design, Moments
+from .._counts.moments import Design, FeatureMoments
 from .._counts.residuals import Squares
 from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs, safe_divide, safe_sqrt
-from .noise import Findings, Leftovers, Rows, take_leftovers
-from .outliers import Screen, excesses, limit_for, without
+from .noise import NoiseProfile, ResidualSquares, RowSums, residual_squares
+from .outliers import OutlierTest, excesses, limit_for, without
 from .shrinkage import edge, finite_edge
 from .spectrum import Solver
 
@@ -44,7 +44,7 @@ _ROUNDS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
 _LISTED = 10  # samples whose worst outlier is named
 
 
-class Survey(PyTree):
+class NoiseEstimate(PyTree):
     """What one pass found. Factors are relative to the family's noise."""
 
     uneven: Bool[Array, ""]  # whether the noise calls for the factors
@@ -55,20 +55,22 @@ class Survey(PyTree):
     theta: Float[Array, ""]  # of the negative binomial that would give it; 0 if none
     threshold: Float[Array, ""]  # the largest eigenvalue that this noise gives, as now whitened
     understated: Float[Array, " k"]  # by what factor the weights lower each component's variance
-    screen: Screen
+    outlier_test: OutlierTest
 
 
-def survey(residuals: Samples, moments: Moments, pairs: Eigenpairs, kept: int) -> Survey:
+def estimate_noise(
+    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, kept: int
+) -> NoiseEstimate:
     """Measure the noise around the first `kept` eigenpairs."""
-    return _conclude(moments, *take_leftovers(residuals, moments, pairs, kept))
+    return _conclude(moments, *residual_squares(residuals, moments, pairs, kept))
 
 
 @compiled
 @seldom
 def _conclude(
-    moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares
-) -> Survey:
-    left = Leftovers.of(moments, values, vectors, rows, columns)
+    moments: FeatureMoments, values: Array, vectors: Array, rows: RowSums, columns: Squares
+) -> NoiseEstimate:
+    left = ResidualSquares.of(moments, values, vectors, rows, columns)
     down, design = left.down, moments.design
     usual = finite_edge(jnp.maximum(moments.live.sum(), 1), moments.count) + moments.rounding
     verdict, factors = _settled(left, usual)
@@ -80,7 +82,7 @@ def _conclude(
     level = down.mean(verdict.expected)
     declared = safe_divide(down.mean(moments.terms[2]), down.mean(moments.mean**2))
     inverse_theta = declared + safe_divide(level - 1, down.mean(left.brightness))
-    return Survey(
+    return NoiseEstimate(
         uneven=possible & (verdict.rise > tolerated),
         samples=rows.present.sum(),
         sample_weights=_weights(left, factors.sample_noise),
@@ -89,12 +91,12 @@ def _conclude(
         theta=safe_divide(1, jax.lax.stop_gradient(inverse_theta) * design.noise._discrete),
         threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * verdict.fallen, 1),
         understated=_understated(left),
-        screen=_screen(*jax.lax.stop_gradient((left, vectors)), verdict),
+        outlier_test=_outlier_test(*jax.lax.stop_gradient((left, vectors)), verdict),
     )
 
 
-def _settled(left: Leftovers, usual: Float[Array, ""]) -> tuple[Findings, Findings]:
-    """Return the findings to judge by, and those to weigh by, which alone have derivatives.
+def _settled(left: ResidualSquares, usual: Float[Array, ""]) -> tuple[NoiseProfile, NoiseProfile]:
+    """Return the profile to judge by, and that to weigh by, which alone has derivatives.
 
     Taking noise for signal makes the noise look less than it is. So the components that the noise
     found so far can account for are given back to it, and it is measured again.
@@ -102,7 +104,7 @@ def _settled(left: Leftovers, usual: Float[Array, ""]) -> tuple[Findings, Findin
 
     def again(bulk: Float[Array, ""], last: Bool[Array, ""]) -> tuple[Array, tuple]:
         used = fixed.down.values > usual * jnp.maximum(bulk, 1)
-        return (found := fixed.findings(used, wary=last)).bulk, (used, found)
+        return (found := fixed.profile(used, wary=last)).bulk, (used, found)
 
     fixed, usual = jax.lax.stop_gradient((left, usual))
     _, (used, trail) = jax.lax.scan(again, jnp.zeros_like(usual), jnp.arange(4) == 3)
@@ -111,18 +113,18 @@ def _settled(left: Leftovers, usual: Float[Array, ""]) -> tuple[Findings, Findin
 
 
 @jax.custom_jvp
-def _derived(left: Leftovers, used: Bool[Array, " k"], found: Findings) -> Findings:
-    """Return the wary findings with their derivative, which only `grad` has to compile."""
+def _derived(left: ResidualSquares, used: Bool[Array, " k"], found: NoiseProfile) -> NoiseProfile:
+    """Return the wary profile with its derivative, which only `grad` has to compile."""
     return found
 
 
 @_derived.defjvp
 def _derived_jvp(primals: tuple, tangents: tuple) -> tuple:
     left, used, _ = primals
-    return jax.jvp(lambda left: left.findings(used, wary=True), (left,), tangents[:1])
+    return jax.jvp(lambda left: left.profile(used, wary=True), (left,), tangents[:1])
 
 
-def _feature_factors(found: Findings, moments: Moments) -> Float[Array, " p"]:
+def _feature_factors(found: NoiseProfile, moments: FeatureMoments) -> Float[Array, " p"]:
     """Return the trend, or more for a feature that would still come near to making a component.
 
     What a feature has above the trend is in part signal too weak to be found, such as a marker
@@ -132,7 +134,7 @@ def _feature_factors(found: Findings, moments: Moments) -> Float[Array, " p"]:
     return jnp.maximum(found.expected, capped)
 
 
-def _weights(left: Leftovers, noise: Float[Array, " n"]) -> Float[Array, " n"]:
+def _weights(left: ResidualSquares, noise: Float[Array, " n"]) -> Float[Array, " n"]:
     """Return the noise's inverse, scaled so that the signal's covariance comes out as it is."""
     across, rows = left.across, left.rows
     weights = 1 / jnp.where(across.live & (noise > 0), noise, 1)
@@ -140,7 +142,7 @@ def _weights(left: Leftovers, noise: Float[Array, " n"]) -> Float[Array, " n"]:
     return weights * safe_divide(across.mean(rows.observed) ** 2, kept)
 
 
-def _understated(left: Leftovers) -> Float[Array, " k"]:
+def _understated(left: ResidualSquares) -> Float[Array, " k"]:
     """Return each component's variance if the samples counted alike, over that with their weights.
 
     It is 1 unless clearly more, as for a rare population that is noisy because it is bright.
@@ -157,10 +159,12 @@ def _understated(left: Leftovers) -> Float[Array, " k"]:
     return 1 + jnp.maximum(share - 0.25, 0)
 
 
-def _screen(left: Leftovers, vectors: Float[Array, "p k"], found: Findings) -> Screen:
+def _outlier_test(
+    left: ResidualSquares, vectors: Float[Array, "p k"], found: NoiseProfile
+) -> OutlierTest:
     moments, limit = left.moments, limit_for(left.moments.count, left.moments.live.sum())
     noise = jnp.maximum(found.expected, found.feature_noise * (_RARE / limit) ** 2)
-    return Screen(
+    return OutlierTest(
         mean=moments.mean,
         vectors=vectors * left.across.shared[None],
         whitening_var=moments.effective_noise,
@@ -175,9 +179,9 @@ def _screen(left: Leftovers, vectors: Float[Array, "p k"], found: Findings) -> S
 class Spectrum(PyTree):
     """The top eigenpairs, and what was done to the data to find them."""
 
-    moments: Moments
+    moments: FeatureMoments
     pairs: Eigenpairs
-    survey: Survey  # of the noise around these pairs
+    noise: NoiseEstimate  # around these pairs
     sample_weights: Float[Array, " n"]
     equalized: Array
     outlier_limit: Float[Array, ""]  # 0 if no entry was set aside
@@ -185,9 +189,11 @@ class Spectrum(PyTree):
     outlier_places: Int[Array, "listed 2"]  # (sample, feature), worst first; -1 for none
 
 
-def published(residuals: Samples, moments: Moments, pairs: Eigenpairs, solver: Solver) -> Spectrum:
-    """Survey the pairs that whitening by the family's noise alone gives."""
-    found = survey(residuals, moments, pairs, solver.surveyed)
+def published(
+    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, solver: Solver
+) -> Spectrum:
+    """Estimate the noise around the pairs that whitening by the family's noise alone gives."""
+    found = estimate_noise(residuals, moments, pairs, solver.kept)
     untouched = {
         "sample_weights": np.ones(len(found.sample_weights), residuals.dtype),
         "equalized": np.False_,
@@ -195,69 +201,71 @@ def published(residuals: Samples, moments: Moments, pairs: Eigenpairs, solver: S
         "outliers": np.int32(0),
         "outlier_places": np.full((_LISTED, 2), -1, np.int32),
     }
-    return Spectrum(moments=moments, pairs=pairs, survey=found, **jax.device_put(untouched))
+    return Spectrum(moments=moments, pairs=pairs, noise=found, **jax.device_put(untouched))
 
 
 def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) -> Spectrum:
     """Return the published spectrum if its noise is even, and otherwise mend the data in rounds."""
 
     def one_round(before: Spectrum, plan: Any) -> Spectrum:
-        weighted, screened, last = plan
-        weights, inflation, screen = _corrections(before.survey, weighted, screened)
+        weighted, tested, last = plan
+        weights, inflation, test = _corrections(before.noise, weighted, tested)
         found = branch(
-            screened,
-            lambda: _list(padded_rows(counts.collect(_worst, screen)), screen),
+            tested,
+            lambda: _list(padded_rows(counts.collect(_worst, test)), test),
             lambda: (before.outlier_limit, before.outliers, before.outlier_places),
         )
-        needed = if_needed(found[1], lambda: screen, lambda: None)
+        needed = if_needed(found[1], lambda: test, lambda: None)
         residuals, moments = measure(counts.map(_mended, weights, needed), design)
         moments = moments.replace(inflation=inflation)
         pairs = solver.widened.loosened(last).solve(residuals, moments)
         return Spectrum(
             moments=moments,
             pairs=pairs.replace(passes=before.pairs.passes + pairs.passes),
-            survey=survey(residuals, moments, pairs, solver.surveyed),
+            noise=estimate_noise(residuals, moments, pairs, solver.kept),
             sample_weights=weights,
-            equalized=before.survey.uneven,
+            equalized=before.noise.uneven,
             **dict(zip(("outlier_limit", "outliers", "outlier_places"), found, strict=True)),
         )
 
     rounds = partial(repeat, one_round, first, _ROUNDS, for_derivatives=1)
-    return branch(first.survey.uneven, rounds, lambda: first)
+    return branch(first.noise.uneven, rounds, lambda: first)
 
 
 @compiled
-def _corrections(found: Survey, weighted: Any, screened: Any) -> tuple[Array, Array, Screen]:
-    limit = jnp.where(screened, found.screen.limit, jnp.inf)
+def _corrections(
+    found: NoiseEstimate, weighted: Any, tested: Any
+) -> tuple[Array, Array, OutlierTest]:
+    limit = jnp.where(tested, found.outlier_test.limit, jnp.inf)
     weights, inflation = (
         jnp.where(found.uneven & weighted, factors, 1)
         for factors in (found.sample_weights, found.feature_noise)
     )
-    return weights, inflation, found.screen.replace(limit=limit)
+    return weights, inflation, found.outlier_test.replace(limit=limit)
 
 
-def _mended(counts: Counts, weights: Float[Array, " all"], screen: Screen | None) -> Counts:
-    counts = counts if screen is None else without(counts, excesses(counts, screen))
+def _mended(counts: Counts, weights: Float[Array, " all"], test: OutlierTest | None) -> Counts:
+    counts = counts if test is None else without(counts, excesses(counts, test))
     return counts.replace(weights=weights[counts.index])
 
 
-def _worst(counts: Counts, screen: Screen) -> Float[Array, "n 3"]:
+def _worst(counts: Counts, test: OutlierTest) -> Float[Array, "n 3"]:
     """Return each sample's number of outliers, and the size and the feature of its worst."""
-    found = excesses(counts, screen)
+    found = excesses(counts, test)
     worst = found.row_max()
-    number = found.map(jnp.sign).dot(jnp.ones_like(screen.mean)[:, None])[:, 0]
+    number = found.map(jnp.sign).dot(jnp.ones_like(test.mean)[:, None])[:, 0]
     at_worst = found.map_at(lambda z, rows, columns: jnp.sign(z) * (z == worst[rows]) * columns)
     return jnp.stack([number, worst, at_worst.row_max()], 1)
 
 
 @compiled
-def _list(rows: Float[Array, "n 3"], screen: Screen) -> tuple[Array, Array, Array]:
+def _list(rows: Float[Array, "n 3"], test: OutlierTest) -> tuple[Array, Array, Array]:
     rows = jnp.pad(rows, [(0, _LISTED), (0, 0)])
     worst, samples = jax.lax.top_k(rows[:, 1], _LISTED)
     places = jnp.stack([samples, rows[samples, 2].astype(jnp.int32)], 1)
     total = rows[:, 0].astype(jnp.int32).sum(dtype=jnp.int32)
     return (
-        jnp.where(total > 0, screen.limit, 0),
+        jnp.where(total > 0, test.limit, 0),
         total,
         jnp.where(worst[:, None] > 0, places, -1),
     )

@@ -101,19 +101,19 @@ def fit(
     accuracy = (_TOL[samples.dtype.name], _SLACK) if tol is None else (float(tol), 0.0)
 
     def solver_for(wanted: int) -> Solver:
-        surveyed = min(max(wanted + _SPARE, 16), math.prod(samples.shape))
+        kept = min(max(wanted + _SPARE, 16), math.prod(samples.shape))
         return Solver(
             rank=max(wanted, 1),
-            surveyed=surveyed,
+            kept=kept,
             max_passes=max_passes,
             tol=accuracy[0],
             slack=accuracy[1],
-            start=random_start(key, samples, surveyed),
+            start=random_start(key, samples, kept),
         )
 
     def spectrum_of(pairs: Eigenpairs, solver: Solver) -> Spectrum:
         first = published(residuals, moments, pairs, solver)
-        if samples.order is not None and first.survey.uneven and samples.follow_shuffles():
+        if samples.order is not None and first.noise.uneven and samples.follow_shuffles():
             first = published(residuals, moments, pairs, solver)
         return equalized(samples, design, first, solver)
 
@@ -123,16 +123,16 @@ def fit(
         pairs = solver.solve(residuals, moments, gives_up=True)
         if _above(pairs, noise_edge(moments)) < _FIRST_REACH:
             spectrum = spectrum_of(pairs, solver)
-    if spectrum is None or _above(spectrum.pairs, spectrum.survey.threshold) >= _FIRST_REACH:
+    if spectrum is None or _above(spectrum.pairs, spectrum.noise.threshold) >= _FIRST_REACH:
         solver = solver_for(wanted)
         spectrum = spectrum_of(solver.solve(residuals, moments), solver)
     chosen, capped = rank is None, False
     if rank is None:
-        above = min(_above(spectrum.pairs, spectrum.survey.threshold), wanted)
+        above = min(_above(spectrum.pairs, spectrum.noise.threshold), wanted)
         rank, capped = min(above, max_rank), above > max_rank
     model, info = _finish(spectrum, solver, chosen, capped, rank, shrinker)
     assert info.noise is not None
-    count = samples.count or int(spectrum.survey.samples)  # a stream had to be read for it
+    count = samples.count or int(spectrum.noise.samples)  # a stream had to be read for it
     info = info.replace(noise=info.noise.replace(samples=first_rows(info.noise.samples, count)))
     checks.announce(info)
     return model.replace(family=family), info
@@ -147,7 +147,7 @@ def _above(pairs: Eigenpairs, limit: Array) -> int:
 def _finish(
     spectrum: Spectrum, solver: Solver, chosen: Any, capped: Any, rank: int, shrinker: Shrinker
 ) -> tuple[Model, Info]:
-    moments, pairs, found = spectrum.moments, spectrum.pairs, spectrum.survey
+    moments, pairs, found = spectrum.moments, spectrum.pairs, spectrum.noise
     shape, values = moments.design.shape, pairs.values[: max(rank, 1)]
     # Only the published estimator goes by the limit that the edge has in large samples.
     departs = spectrum.equalized | find_bright(moments.effective_noise).any()

@@ -27,7 +27,7 @@ from .._data import Batch
 from ..families import declared
 from ..linalg import Matrix, matmul, orthonormalize, safe_divide, safe_sqrt, solve_spd
 from .model import Model
-from .outliers import Screen, excesses, without
+from .outliers import OutlierTest, excesses, without
 from .shrinkage import squared_cosine
 
 _BATCH_ENTRIES = 2**23  # samples × rank², the size of the systems solved at a time
@@ -117,12 +117,12 @@ def _denoise(
     return jnp.where(clip, jnp.clip(signal, low, high), signal)
 
 
-def _prepared(batch: Batch, model: Model, screen: Screen | None, automatic: Any) -> Counts:
+def _prepared(batch: Batch, model: Model, test: OutlierTest | None, automatic: Any) -> Counts:
     """Set outliers aside, and attach size factors: the totals, if `automatic` is not None."""
     counts = separate(batch, model.mask)
-    if screen is not None:
+    if test is not None:
         nothing = counts.values.map(jnp.zeros_like)
-        found = branch(screen.limit < jnp.inf, lambda: excesses(counts, screen), lambda: nothing)
+        found = branch(test.limit < jnp.inf, lambda: excesses(counts, test), lambda: nothing)
         counts = without(counts, found)
     if automatic is None:
         return sized_relative(counts, model.size_reference)
@@ -132,19 +132,19 @@ def _prepared(batch: Batch, model: Model, screen: Screen | None, automatic: Any)
 
 
 def _of_batch(
-    batch: Batch, function: Callable, model: Model, screen: Any, automatic: Any, *args: Any
+    batch: Batch, function: Callable, model: Model, test: Any, automatic: Any, *args: Any
 ) -> Array:
-    return function(_prepared(batch, model, screen, automatic), model, *args)
+    return function(_prepared(batch, model, test, automatic), model, *args)
 
 
 @partial(compiled, static=1)
-def _screen(model: Model, automatic: bool) -> Screen:
+def _outlier_test(model: Model, automatic: bool) -> OutlierTest:
     """Judge new entries as the fit judged its own."""
     model = jax.lax.stop_gradient(model)
     noise, family = model.noise.ravel(), declared(model.family)
     terms = family._variance_terms(model.mean).reshape(3, -1)
     vectors = safe_divide(_flat(model, model.directions), safe_sqrt(noise)[None]).T
-    return Screen(
+    return OutlierTest(
         mean=model.mean.ravel(),
         vectors=orthonormalize(vectors * (model.spikes > 0)[None]),
         whitening_var=noise,
@@ -169,11 +169,11 @@ def _over_counts(function: Any, model: Model, counts: Any, size_factors: Any, *a
         batch_size=max(1, _BATCH_ENTRIES // max(model.rank, 1) ** 2),
     )
     automatic = isinstance(size_factors, str)
-    screen = if_needed(model.outlier_limit, lambda: _screen(model, automatic), lambda: None)
+    test = if_needed(model.outlier_limit, lambda: _outlier_test(model, automatic), lambda: None)
     # The family's own law is followed only where there are sizes for it to act on.
     model = model.replace(size_factors=sizing_of(size_factors))
     function = jax.tree_util.Partial(function)
-    return samples.collect(_of_batch, function, model, screen, automatic or None, *args)
+    return samples.collect(_of_batch, function, model, test, automatic or None, *args)
 
 
 def _check(model: Model) -> None:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from .._base.compiling import compiled, seldom
 from .._base.pytree import PyTree
 from .._counts import in_totals
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals, Squares
 from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs, matmul, safe_divide
@@ -119,7 +119,7 @@ class Lines(PyTree):
         return expected * jnp.where(self.live, jnp.maximum(1 + drawn, 0.1), 1)
 
 
-class Findings(PyTree):
+class NoiseProfile(PyTree):
     """The noise, over the family's, if certain components are taken for signal."""
 
     sample_noise: Float[Array, " n"]  # relative to the other samples'
@@ -130,7 +130,7 @@ class Findings(PyTree):
     bulk: Float[Array, ""]  # the same, without the lines that make components of their own
 
 
-class Rows(PyTree):
+class RowSums(PyTree):
     """What is known of each sample."""
 
     outside: Squares  # of the components, under each emphasis
@@ -141,11 +141,11 @@ class Rows(PyTree):
     present: Bool[Array, " n"]  # False for padding
 
 
-class Leftovers(PyTree):
+class ResidualSquares(PyTree):
     """The whitened data's squares along the components that may be signal, and outside them."""
 
-    moments: Moments
-    rows: Rows
+    moments: FeatureMoments
+    rows: RowSums
     columns: Squares
     across: Lines  # the samples
     down: Lines  # the features
@@ -154,9 +154,9 @@ class Leftovers(PyTree):
 
     @classmethod
     def of(
-        cls, moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares
-    ) -> "Leftovers":
-        """Set out what `take_leftovers` returns."""
+        cls, moments: FeatureMoments, values: Array, vectors: Array, rows: RowSums, columns: Squares
+    ) -> "ResidualSquares":
+        """Set out what `residual_squares` returns."""
         rows = rows.replace(weights=jnp.where(rows.sizes > 0, rows.weights, 1))
         emphasis, kurtosis = _emphasis(moments), _kurtosis(moments)
         ratios = safe_divide(moments.mean**2, moments.noise_var) * moments.design.noise._discrete
@@ -170,7 +170,7 @@ class Leftovers(PyTree):
             brightness=jnp.minimum(ratios, (ratios * ~find_bright(ratios)).max()),  # or one decides
         )
 
-    def findings(self, used: Bool[Array, " k"], wary: Any) -> Findings:
+    def profile(self, used: Bool[Array, " k"], wary: Any) -> NoiseProfile:
         """Measure the noise outside the `used` components. `Lines.noise` explains `wary`."""
         moments, rows, across, down = self.moments, self.rows, self.across, self.down
         put_back, emphasis = 1 - used.astype(down.values.dtype), self.emphasis
@@ -200,7 +200,7 @@ class Leftovers(PyTree):
                 [down.pooled(inflation, expected), by_column, jnp.where(lone_columns, 1, by_column)]
             ),
         )
-        return Findings(
+        return NoiseProfile(
             # A chance count in a rare feature is no reason to equalize, but is weighed down if so.
             sample_noise=jnp.maximum(sample_noise, heavy - 4 * jnp.sqrt(2 / across.length)),
             feature_noise=inflation,
@@ -209,16 +209,18 @@ class Leftovers(PyTree):
         )
 
 
-def take_leftovers(
-    residuals: Samples, moments: Moments, pairs: Eigenpairs, kept: int
-) -> tuple[Float[Array, " k"], Float[Array, "p k"], Rows, Squares]:
+def residual_squares(
+    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, kept: int
+) -> tuple[Float[Array, " k"], Float[Array, "p k"], RowSums, Squares]:
     """Take one pass over the data, with the first `kept` pairs."""
     values, vectors = _candidates(moments, pairs, kept)
     rows, columns = residuals.collect_and_sum(_measure, moments, vectors)
     return values, vectors, padded_rows(rows), columns
 
 
-def _across(moments: Moments, values: Array, rows: Rows, steady: Array, kurtosis: Array) -> Lines:
+def _across(
+    moments: FeatureMoments, values: Array, rows: RowSums, steady: Array, kurtosis: Array
+) -> Lines:
     shallow = jnp.maximum(safe_divide(1, rows.sizes), 1)
     spread = 2 * (steady**2).sum() + (steady**2 * kurtosis).sum() * shallow
     errors = safe_divide(spread, steady.sum() ** 2 * rows.observed)
@@ -234,7 +236,12 @@ def _across(moments: Moments, values: Array, rows: Rows, steady: Array, kurtosis
 
 
 def _down(
-    moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares, kurtosis: Array
+    moments: FeatureMoments,
+    values: Array,
+    vectors: Array,
+    rows: RowSums,
+    columns: Squares,
+    kurtosis: Array,
 ) -> Lines:
     count = moments.count
     kurtosis *= safe_divide(1, rows.sizes).sum() / count
@@ -251,7 +258,7 @@ def _down(
 
 
 @partial(compiled, static=2)
-def _candidates(moments: Moments, pairs: Eigenpairs, kept: int) -> tuple[Array, Array]:
+def _candidates(moments: FeatureMoments, pairs: Eigenpairs, kept: int) -> tuple[Array, Array]:
     """Return the eigenvalues that may be signal, and their vectors; the others are 0."""
     most = jnp.minimum(moments.count, moments.live.sum()) / 2
     above = (pairs.values[:kept] > edge(moments.gamma)) & (jnp.arange(kept) < most)
@@ -260,12 +267,12 @@ def _candidates(moments: Moments, pairs: Eigenpairs, kept: int) -> tuple[Array, 
 
 @seldom
 def _measure(
-    residuals: Residuals, moments: Moments, vectors: Float[Array, "p k"]
-) -> tuple[Rows, Squares]:
+    residuals: Residuals, moments: FeatureMoments, vectors: Float[Array, "p k"]
+) -> tuple[RowSums, Squares]:
     counts, whitener, emphasis = residuals.counts, moments.whitener, _emphasis(moments)
     scores = residuals.dot(whitener[:, None] * vectors)
     by_row, by_column = residuals.squares_outside(whitener, scores, vectors, emphasis)
-    rows = Rows(
+    rows = RowSums(
         outside=by_row,
         squares=scores**2,
         observed=safe_divide(counts.observed_dot(emphasis[:, :1])[:, 0], emphasis[:, 0].sum()),
@@ -280,13 +287,13 @@ def _shares(amounts: Float[Array, " m"]) -> Float[Array, " m"]:
     return safe_divide(amounts, amounts.sum())
 
 
-def _kurtosis(moments: Moments) -> Float[Array, " p"]:
+def _kurtosis(moments: FeatureMoments) -> Float[Array, " p"]:
     """Return roughly the excess kurtosis of each feature's noise."""
     rare = safe_divide(moments.design.noise._discrete, moments.noise_var)
     return rare + 6 * safe_divide(jnp.maximum(moments.terms[2], 0), moments.mean**2)
 
 
-def _emphasis(moments: Moments) -> Float[Array, "p 2"]:
+def _emphasis(moments: FeatureMoments) -> Float[Array, "p 2"]:
     """Weigh the features of a sample in two ways: alike, and with rare counts played down."""
     steady = 1 / (1 + _kurtosis(moments) / _HEAVY)
     return moments.live[:, None] * jnp.stack([jnp.ones_like(steady), steady], 1)

@@ -12,7 +12,7 @@ from ..linalg import Matrix, safe_divide, safe_sqrt
 _SHADOW = 0.2  # of a sample's worst entry: what is smaller may be an echo of it
 
 
-class Screen(PyTree):
+class OutlierTest(PyTree):
     """A fit that outliers did not shape, against which entries are judged."""
 
     mean: Float[Array, " p"]
@@ -30,13 +30,13 @@ def limit_for(samples: Float[Array, ""], features: Array) -> Float[Array, ""]:
     return jnp.maximum(0.7 * (samples * features) ** 0.25, 10)
 
 
-def excesses(counts: Counts, screen: Screen) -> Matrix:
+def excesses(counts: Counts, test: OutlierTest) -> Matrix:
     """Return how far each outlier lies above its prediction, in deviations, and 0 elsewhere."""
-    counts, screen = jax.lax.stop_gradient((counts, screen))
+    counts, test = jax.lax.stop_gradient((counts, test))
 
     def judge(found: Matrix, shadow: Array) -> Matrix:
-        scores = _scores(counts, without(counts, found), screen)
-        least = jnp.maximum(screen.limit, shadow * scores.row_max())
+        scores = _scores(counts, without(counts, found), test)
+        least = jnp.maximum(test.limit, shadow * scores.row_max())
         return scores.map_at(lambda z, rows, _: jnp.where(z >= least[rows], z, 0))
 
     def one_round(found: Matrix, shadow: Array) -> tuple[Matrix, None]:
@@ -45,7 +45,7 @@ def excesses(counts: Counts, screen: Screen) -> Matrix:
 
     # An outlier bends its own sample's prediction, so the worst go first.
     nothing = counts.values.map(jnp.zeros_like)
-    return jax.lax.scan(one_round, nothing, jnp.array([_SHADOW, 0], screen.mean.dtype))[0]
+    return jax.lax.scan(one_round, nothing, jnp.array([_SHADOW, 0], test.mean.dtype))[0]
 
 
 def without(counts: Counts, outliers: Matrix) -> Counts:
@@ -57,35 +57,33 @@ def without(counts: Counts, outliers: Matrix) -> Counts:
     )
 
 
-def _scores(counts: Counts, trusted: Counts, screen: Screen) -> Matrix:
+def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
     """Return each entry's excess over the trusted ones' prediction, in deviations; 0 if small."""
-    if screen.automatic:
-        trusted = sized_by_total(trusted, screen.mean)
+    if test.automatic:
+        trusted = sized_by_total(trusted, test.mean)
     else:
-        trusted = sized_relative(trusted, screen.size_reference)
-    sizes, deviation = trusted.sizes, safe_sqrt(screen.whitening_var)[:, None]
-    residuals = Residuals.of(
-        trusted.replace(weights=jnp.ones_like(sizes)), screen.mean, large=False
-    )
-    factors = residuals.dot(safe_divide(screen.vectors, deviation)) * safe_sqrt(sizes)[:, None]
+        trusted = sized_relative(trusted, test.size_reference)
+    sizes, deviation = trusted.sizes, safe_sqrt(test.whitening_var)[:, None]
+    residuals = Residuals.of(trusted.replace(weights=jnp.ones_like(sizes)), test.mean, large=False)
+    factors = residuals.dot(safe_divide(test.vectors, deviation)) * safe_sqrt(sizes)[:, None]
 
-    loadings = deviation * screen.vectors
+    loadings = deviation * test.vectors
     reach, spread = (jnp.linalg.norm(each, axis=1) for each in (factors, loadings))
 
     def noise(level: Array, terms: Array, columns: Array) -> Array:
         a, b, c = (term[columns] for term in terms)
-        return jnp.maximum(a + level * (b + level * c), 0) + screen.discrete  # a count at least
+        return jnp.maximum(a + level * (b + level * c), 0) + test.discrete  # a count at least
 
     def suspect(y: Array, rows: Array, columns: Array) -> Array:
         """Tell the entries that could pass the limit, whatever their prediction."""
-        most = y - sizes[rows] * screen.mean[columns] + reach[rows] * spread[columns]
-        least = noise(sizes[rows], screen.terms * (screen.terms >= 0).all(0)[None], columns)
-        return (y != 0) & (sizes[rows] > 0) & (most >= screen.limit * jnp.sqrt(least))
+        most = y - sizes[rows] * test.mean[columns] + reach[rows] * spread[columns]
+        least = noise(sizes[rows], test.terms * (test.terms >= 0).all(0)[None], columns)
+        return (y != 0) & (sizes[rows] > 0) & (most >= test.limit * jnp.sqrt(least))
 
     def score(y: Array, rows: Array, columns: Array, signal: Array) -> Array:
-        mean = screen.mean[columns]
+        mean = test.mean[columns]
         level = sizes[rows] + jnp.maximum(safe_divide(signal, mean), 0)
-        variance = noise(level, screen.terms, columns)
+        variance = noise(level, test.terms, columns)
         return safe_divide(y - sizes[rows] * mean - signal, safe_sqrt(variance))
 
     return counts.values.map_product(score, factors, loadings, suspect)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import Samples
 from ..linalg import Eigenpairs, top_eigenpairs
@@ -33,22 +33,24 @@ class Solver(PyTree):
     """The eigensolver's settings."""
 
     rank: int = static()
-    surveyed: int = static()  # how many pairs are kept, in case the rank is too low
+    kept: int = static()  # how many pairs are kept, in case the rank is too low
     max_passes: int = static()
     tol: Any
-    start: Any  # random columns, enough for the surveyed pairs
+    start: Any  # random columns, enough for the kept pairs
     slack: Any = 0.0
 
     @property
     def widened(self) -> "Solver":
-        """Settings that converge all the pairs that a survey looks at."""
-        return self.replace(rank=self.surveyed)
+        """Settings that converge all the pairs that the noise is measured around."""
+        return self.replace(rank=self.kept)
 
     def loosened(self, exact: Any) -> "Solver":
         """Return settings for a spectrum that only leads to the next one, unless it is `exact`."""
         return self.replace(tol=self.tol ** (0.5 + 0.5 * exact))
 
-    def solve(self, residuals: Samples, moments: Moments, gives_up: bool = False) -> Eigenpairs:
+    def solve(
+        self, residuals: Samples, moments: FeatureMoments, gives_up: bool = False
+    ) -> Eigenpairs:
         """Return the top eigenpairs of S_h + I."""
         whitener, floor = _scales(moments)
         operator = Whitened(samples=residuals, whitener=whitener)
@@ -58,11 +60,11 @@ class Solver(PyTree):
         )
 
 
-def noise_edge(moments: Moments) -> Float[Array, ""]:
+def noise_edge(moments: FeatureMoments) -> Float[Array, ""]:
     """Return the largest eigenvalue of the family's noise, in large samples."""
     return _scales(moments)[1]
 
 
 @compiled
-def _scales(moments: Moments) -> tuple[Float[Array, " p"], Float[Array, ""]]:
+def _scales(moments: FeatureMoments) -> tuple[Float[Array, " p"], Float[Array, ""]]:
     return moments.whitener, jnp.asarray(edge(moments.gamma))

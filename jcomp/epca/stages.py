@@ -14,7 +14,7 @@ from .._base import checks
 from .._base.pytree import PyTree, static
 from .._base.types import Data, Sizes
 from .._counts.loading import measure, read
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from ..families import Family
 from ..linalg import (
@@ -80,7 +80,7 @@ class Estimate(PyTree):
     stage: str = static()
     components: Float[Array, "..."] | None = None
     variances: Float[Array, "..."] | None = None
-    _moments: Moments
+    _moments: FeatureMoments
     _dense: Float[Array, "..."] | None = None
     _spikes: Spikes | None = None
     _mixing: Float[Array, "..."] | None = None  # each component's share of each spike
@@ -157,7 +157,7 @@ def shrink(estimate: Estimate, rank: int, *, shrinker: Shrinker = "operator") ->
 
 
 def spikes_of(
-    moments: Moments, values: Array, vectors: Array, shrinker: Shrinker, gain: Any = 1
+    moments: FeatureMoments, values: Array, vectors: Array, shrinker: Shrinker, gain: Any = 1
 ) -> Spikes:
     """Shrink the top eigenpairs of S_h + I."""
     noise = moments.effective_noise.sum() / jnp.maximum(moments.live.sum(), 1)
@@ -165,7 +165,7 @@ def spikes_of(
     return Spikes.of(values, vectors, moments.gamma, noise, shrinker, gain)
 
 
-def from_spikes(moments: Moments, spikes: Spikes) -> Estimate:
+def from_spikes(moments: FeatureMoments, spikes: Spikes) -> Estimate:
     """Return the result of `shrink`, given its spikes."""
     return Estimate(
         stage="shrink",

@@ -20,7 +20,7 @@ from .._base.compiling import compiled
 from .._base.pytree import PyTree
 from .._base.types import Data, Sizes
 from .._counts.loading import check_rank, measure, read
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import on_own_mesh
 from ..families import Family
@@ -78,8 +78,8 @@ class RadialAverage(PyTree):
         totals, mass = matmul(sums, self.hats), matmul(exposure, self.hats)
         local = safe_divide(totals, mass)
         normal = matmul(self.hats.T * exposure[None], self.hats)
-        pull = 1e-2 * mass + (mass <= 0)
-        knots = solve_spd(normal + jnp.diag(pull), totals + pull * local)
+        precision = 1e-2 * mass + (mass <= 0)
+        knots = solve_spd(normal + jnp.diag(precision), totals + precision * local)
         # Least squares can overshoot past zero where counts are rare.
         ends = local / 2, local * 2
         return matmul(self.hats, jnp.clip(knots, jnp.minimum(*ends), jnp.maximum(*ends)))
@@ -144,7 +144,7 @@ def fit_steerable(
 
 
 def _block_covariances(
-    residuals: Residuals, moments: Moments, basis: Basis
+    residuals: Residuals, moments: FeatureMoments, basis: Basis
 ) -> Float[Array, "k m m"]:
     functions = moments.whitener[:, None] * jax.lax.collapse(basis.functions, 1)
     coefficients = residuals.dot(functions).reshape(-1, *basis.functions.shape[1:])
@@ -153,7 +153,7 @@ def _block_covariances(
 
 
 def _select(
-    moments: Moments,
+    moments: FeatureMoments,
     basis: Basis,
     blocks: Array,
     rank: int | None,
@@ -177,7 +177,7 @@ def _decompose(blocks: Float[Array, "k m m"]) -> tuple[Float[Array, "k m"], Floa
 
 @partial(compiled, static=(6, 7, 8))
 def _finish(
-    moments: Moments,
+    moments: FeatureMoments,
     basis: Basis,
     values: Float[Array, "k m"],
     vectors: Float[Array, "k m m"],

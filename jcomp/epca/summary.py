@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from ..families import NegativeBinomial, Poisson
 from ..linalg import safe_divide, safe_sqrt
 from .bright import find_bright, localized, noise_at_signal
@@ -16,7 +16,7 @@ from .stages import Spikes, diagonalize, from_spikes, heterogenize, scale
 
 
 def summarize(
-    moments: Moments, spikes: Spikes, rank: int, chosen: Any, **record: Any
+    moments: FeatureMoments, spikes: Spikes, rank: int, chosen: Any, **record: Any
 ) -> tuple[Model, Info]:
     """Take the last two stages, and keep `rank` components: all of them, or for rank 0 none.
 
@@ -81,7 +81,7 @@ def summarize(
 
 
 def dispersion(
-    moments: Moments, signal: Float[Array, " k"], counted: Float[Array, " k"]
+    moments: FeatureMoments, signal: Float[Array, " k"], counted: Float[Array, " k"]
 ) -> dict[str, Float[Array, ""]]:
     """Return the mean whitened variance outside the components, and its standard error.
 

@@ -10,7 +10,7 @@ from .._base import checks
 from .._base.compiling import compiled
 from .._base.types import Data, Sizes
 from .._counts.loading import check_rank, measure, random_start, read
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._data import on_own_mesh
 from ..families import NegativeBinomial, Poisson
 from ..linalg import Eigenpairs, safe_divide
@@ -57,18 +57,18 @@ def estimate_theta(
     check_rank(rank, samples, moments)
     theta = _regress(moments, moments.variance)
     start = random_start(None, samples, rank)
-    solver = Solver(rank=rank, surveyed=rank, max_passes=200, tol=1e-3, start=start)
+    solver = Solver(rank=rank, kept=rank, max_passes=200, tol=1e-3, start=start)
     for _ in range(_ROUNDS):
         noise = NegativeBinomial(theta).variance(moments.mean) * moments.live
         moments = moments.replace(noise=noise, noise_var=noise)
         pairs = solver.solve(samples, moments)
         pairs = pairs.replace(values=pairs.values[:rank], vectors=pairs.vectors[:, :rank])
-        theta = _regress(moments, _left_over(moments, pairs))
+        theta = _regress(moments, _residual_variance(moments, pairs))
     return theta
 
 
 @compiled
-def _left_over(moments: Moments, pairs: Eigenpairs) -> Float[Array, " p"]:
+def _residual_variance(moments: FeatureMoments, pairs: Eigenpairs) -> Float[Array, " p"]:
     """Return each feature's variance less the signal's part in it."""
     used = pairs.values > edge(moments.gamma)
     loadings = pairs.vectors**2 * used[None]
@@ -82,7 +82,7 @@ def _left_over(moments: Moments, pairs: Eigenpairs) -> Float[Array, " p"]:
 
 
 @compiled
-def _regress(moments: Moments, variance: Float[Array, " p"]) -> Float[Array, ""]:
+def _regress(moments: FeatureMoments, variance: Float[Array, " p"]) -> Float[Array, ""]:
     """Fit variance = μ + μ² / θ, weighting each feature by the precision of its variance."""
     precision = moments.observed * safe_divide(moments.mean, moments.noise) ** 2
     excess = (precision * (variance - moments.mean)).sum()

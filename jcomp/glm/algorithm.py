@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.pytree import PyTree, static
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._data import Samples
 from .._em.starts import Take
 from .initialization import from_scores
@@ -17,7 +17,7 @@ from .model import Model
 from .state import State
 from .steps import advance
 
-WORTHWHILE = 3.0  # nats of evidence, for a component to be kept
+LEAST_ELBO_GAIN = 3.0  # nats, for a component to be kept
 _TRIAL_STEPS = 12  # before the first components are dropped
 _PATIENCE = 4  # tries in a row that lower the objective, after which only rounding is left
 
@@ -26,7 +26,7 @@ class Algorithm(PyTree):
     """The steps of EM for one problem."""
 
     model: Model  # of rank 0: all but what is learned
-    moments: Moments
+    moments: FeatureMoments
     key: Array | None
     rank: int = static()
     open_rank: bool = static()
@@ -48,7 +48,7 @@ class Algorithm(PyTree):
         return advance(samples, model, pruned(state)) if self.open_rank else state
 
     def e_step(self, samples: Samples, state: State) -> tuple[Float[Array, ""], None]:
-        """Read the bound."""
+        """Read the ELBO."""
         return state.total, None
 
     def m_step(self, samples: Samples, state: State, statistics: None) -> State:
@@ -61,13 +61,13 @@ class Algorithm(PyTree):
 
     def searching(self, state: State) -> Bool[Array, ""]:
         """Tell whether a shorter step is yet to be tried."""
-        return (state.refusals > 0) & (state.refusals < _PATIENCE)
+        return (state.rejections > 0) & (state.rejections < _PATIENCE)
 
 
 def pruned(state: State) -> State:
-    """Return a concrete state with its worthwhile components alone."""
+    """Return a concrete state with only the components that raise the ELBO."""
     params, rows = jax.device_get((state.params, state.rows))
-    kept = np.flatnonzero(np.asarray(state.worth) > WORTHWHILE)
+    kept = np.flatnonzero(np.asarray(state.elbo_gain) > LEAST_ELBO_GAIN)
     columns = np.concatenate([np.arange(rows.known), rows.known + kept])
     if params.log_uncertainty is None:
         params = params.replace(log_strength=params.log_strength[columns])
@@ -75,7 +75,9 @@ def pruned(state: State) -> State:
         uncertainty, strength = params.log_uncertainty[..., kept], params.log_strength[kept]
         params = params.replace(log_uncertainty=uncertainty, log_strength=strength)
     rows = rows.replace(
-        design=rows.design[..., columns], log_var=rows.log_var[..., kept], pull=rows.pull[..., kept]
+        design=rows.design[..., columns],
+        log_var=rows.log_var[..., kept],
+        prior_precision=rows.prior_precision[..., kept],
     )
     params = params.replace(basis=params.basis[..., columns])
     return state.restarted(*jax.device_put((params, rows)))

@@ -1,7 +1,7 @@
-"""Whether labelled groups differ by an effect of the label, or in the kinds of sample they hold.
+"""Whether labelled groups differ by an effect of the label, or in the classes of sample they hold.
 
 The fit gives every group the same mean score. If one batch is mostly T cells and the other mostly
-B cells, that puts the two kinds on top of each other. An effect of the label seldom lies along the
+B cells, that puts the two types on top of each other. An effect of the label seldom lies along the
 components, while a difference in composition always does. So the part of the effects that lies
 along them goes back into the scores, as far as that clearly brings each sample nearer other groups.
 """
@@ -14,7 +14,7 @@ from ..linalg import matmul, safe_divide
 
 _JUDGES = 1024  # samples, at most
 _SHARES = 11  # from none of it to all
-_CLEAR = 0.05  # the fall in the mean logarithm of the squared distance
+_LEAST_FALL = 0.05  # the fall in the mean logarithm of the squared distance
 _BEYOND_CHANCE = 5**2
 _SLIGHT = 0.01  # of the largest variance
 
@@ -42,7 +42,7 @@ def share_to_restore(
         return matmul(weights, jnp.log(nearest + 1e-3 * (scores**2).sum(1).mean() + 1e-30))
 
     shares = jnp.linspace(0, 1, _SHARES, dtype=scores.dtype)
-    costs = jax.lax.map(apart, shares) + _CLEAR * weights.sum() * (shares > 0)
+    costs = jax.lax.map(apart, shares) + _LEAST_FALL * weights.sum() * (shares > 0)
     return shares[costs.argmin()]
 
 

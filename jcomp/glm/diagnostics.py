@@ -19,7 +19,7 @@ from .._data import Samples
 from .._em import Record
 from .._poses import advice_on_piles, crowding
 from ..linalg import safe_divide
-from .algorithm import WORTHWHILE
+from .algorithm import LEAST_ELBO_GAIN
 from .chunks import Chunk
 from .composition import confounding
 from .inference import Match, over_expected
@@ -77,7 +77,7 @@ class Info(Record):
     """How a fit went. `warnings` puts whatever is amiss in plain words.
 
     Attributes:
-        log_likelihood: `(steps,)`: the mean of the samples' bounds after each step. Once the fit
+        log_likelihood: `(steps,)`: the mean of the samples' ELBOs after each step. Once the fit
             has converged, the last value repeats.
         objective: The same, less what the features' priors cost. It never falls.
         converged: Whether a step raised the objective by less than `tol`.
@@ -164,13 +164,13 @@ def survey(
     model: Model,
     rows: Rows,
     match: Match,
-    worth: Float[Array, " k"],
+    elbo_gain: Float[Array, " k"],
     **known: Any,
 ) -> Survey:
     """Measure what the model leaves, and draw conclusions."""
     model, rows = jax.lax.stop_gradient((model, rows))
     found: dict[str, Any] = _concluded(
-        model, rows, match, worth, samples.sum(_residuals, model, rows)
+        model, rows, match, elbo_gain, samples.sum(_residuals, model, rows)
     )
     poisson, posed = isinstance(model.family, families.Poisson), model.transforms is not None
     return Survey(match=match, poisson=poisson, posed=posed, **found, **known)
@@ -194,10 +194,10 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 3"]:
 
 @compiled
 def _concluded(
-    model: Model, rows: Rows, match: Match, worth: Float[Array, " k"], sums: Float[Array, " 3"]
+    model: Model, rows: Rows, match: Match, elbo_gain: Float[Array, " k"], sums: Float[Array, " 3"]
 ) -> dict[str, Array]:
-    counted: Bool[Array, " n"] = rows.share.sum(1) > 0
-    clusters, rank = model.log_weights.size, (worth > WORTHWHILE).sum()
+    counted: Bool[Array, " n"] = rows.responsibility.sum(1) > 0
+    clusters, rank = model.log_weights.size, (elbo_gain > LEAST_ELBO_GAIN).sum()
     # The share of the noise that the fit has not absorbed.
     left = jnp.maximum(1 - (rank + model._sized) / model.used.sum(), 0)
     left *= jnp.maximum(1 - clusters * (rank + rows.known) / counted.sum(), 0)
@@ -206,14 +206,14 @@ def _concluded(
     faint = jnp.array(False)
     if model.transforms is not None and (poses := len(model.transforms)) > 1:
         shifts, angles, _ = crowding(model.transforms, match.index, counted)
-        sure = safe_divide(match.probability, rows.share.max(1)).mean(where=counted)
+        sure = safe_divide(match.probability, rows.responsibility.max(1)).mean(where=counted)
         faint = sure < min(_FAINT / poses, 0.6)
-    members = (jax.nn.one_hot(match.cluster, clusters, dtype=int) * counted[:, None]).sum(0)
+    sizes = (jax.nn.one_hot(match.cluster, clusters, dtype=int) * counted[:, None]).sum(0)
     return {
         "rank": rank,
         "dispersion": jnp.where(left > 0, safe_divide(squares, expected * left), 1),
         "dispersion_error": safe_divide(jnp.sqrt(variance), expected * left) + (1 - left) / 4,
-        "empty": (members <= 1) & (clusters > 1),
+        "empty": (sizes <= 1) & (clusters > 1),
         "faint": faint,
         "confounded": _confounded(model),
         "piled_shifts": shifts,

@@ -12,15 +12,15 @@ from ..families import Counting
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk
-from .estep import Fit, Loadings, View
+from .estep import Elbo, Evaluation, Loadings
 from .model import Model
 from .state import Params, Rows
 
 _FREE, _FIXED = 1e-6, 1e20  # precisions of a log size
 
 
-class Aligned(View):
-    """The view of a model without transformations, which has one cluster."""
+class PlainElbo(Elbo):
+    """The ELBO of a model without transformations, which has one cluster."""
 
     basis: Float[Array, "m j"]
     uncertainty: Float[Array, "m k"]
@@ -67,45 +67,49 @@ class Aligned(View):
         """Take the counts as they are."""
         return chunk
 
-    def guess(self, data: Chunk) -> Rows:
+    def initial_rows(self, data: Chunk) -> Rows:
         """Start at the prior's mean."""
         shape = len(data.sizes), 1, self.uncertainty.shape[1]
         return Rows.of(data.known[:, None], jnp.zeros(shape, self.basis.dtype))
 
-    def evaluate(self, data: Chunk, rows: Rows) -> Fit:
+    def evaluate(self, data: Chunk, rows: Rows) -> Evaluation:
         """Keep each entry's slope and weight."""
         seen = data.observed & self.used[None] & data.counted[:, None]
         terms = self.family._elbo_terms(data.counts, *self._log_rates(data, rows))
         value, slope, weight, *shape = (jnp.where(seen, x, 0)[:, None] for x in terms)
         value = value.sum(-1) - rows.divergence()
-        return Fit(
+        return Evaluation(
             value=value,
             magnitude=abs(value),
             shape=jnp.stack([each.sum(-1) for each in shape], -1).astype(value.dtype),
             details=(slope, weight),
         )
 
-    def aim(self, data: Chunk, rows: Rows, fit: Fit) -> tuple[Rows, Float[Array, "n c"]]:
+    def newton_step(
+        self, data: Chunk, rows: Rows, evaluation: Evaluation
+    ) -> tuple[Rows, Float[Array, "n c"]]:
         """Solve for the size too, if it is automatic."""
 
         def one(rows: Rows, slope: Array, weight: Array) -> tuple[Rows, Array]:
-            hold = _FREE if self.automatic else _FIXED
-            return self.loadings.aim(rows, matmul(slope, self.loadings.columns), weight, hold)
+            size_precision = _FREE if self.automatic else _FIXED
+            return self.loadings.newton_step(
+                rows, matmul(slope, self.loadings.columns), weight, size_precision
+            )
 
         axes = jax.tree.map(lambda leaf: 1 if leaf.ndim > 1 else None, rows)
-        return jax.vmap(one, (axes, 1, 1), (axes, 1))(rows, *fit.details)
+        return jax.vmap(one, (axes, 1, 1), (axes, 1))(rows, *evaluation.details)
 
-    def statistics(self, data: Chunk, rows: Rows, fit: Fit) -> dict[str, Array]:
+    def statistics(self, data: Chunk, rows: Rows, evaluation: Evaluation) -> dict[str, Array]:
         """Return the features' gradients and curvatures."""
-        design, (slope, weight) = rows.design[:, 0], fit.details
+        design, (slope, weight) = rows.design[:, 0], evaluation.details
         products = newton.products(design, jnp.exp(rows.log_var[:, 0]))
         return {
             "slopes": matmul(design.T, slope[:, 0]),
             "curvature": matmul(products, weight[:, 0]),
-            "usage": rows.share.sum(0)[:, None],
+            "usage": rows.responsibility.sum(0)[:, None],
         }
 
-    def pose(self, data: Chunk, rows: Rows, fit: Fit) -> tuple[Array, Array, Array]:
+    def pose(self, data: Chunk, rows: Rows, evaluation: Evaluation) -> tuple[Array, Array, Array]:
         """Return the only pose."""
         sizes = data.sizes[:, None] * jnp.exp(rows.log_size)
         return jnp.zeros(sizes.shape, jnp.int32), jnp.ones_like(sizes), sizes

@@ -21,7 +21,7 @@ from ..linalg import einsum, safe_divide
 from ..linalg.likelihoods import stirling
 from . import newton
 from .chunks import Chunk
-from .estep import Fit, Loadings, View
+from .estep import Elbo, Evaluation, Loadings
 from .model import Model
 from .state import Params, Rows
 
@@ -48,8 +48,8 @@ def filters_of(basis: Float[Array, "c m j"], poses: Poses) -> Float[Array, "f t 
     return jnp.concatenate([logs, safe_divide(others, rates)], 2).reshape(shown.shape)
 
 
-class Posed(View):
-    """The view of a model with transformations."""
+class PosedElbo(Elbo):
+    """The ELBO of a model with transformations."""
 
     basis: Float[Array, "c m j"]
     poses: Poses
@@ -106,7 +106,7 @@ class Posed(View):
             correlations=self.poses.by_member(slots).reshape(len(counts), c, j, -1),
         )
 
-    def guess(self, data: Frames) -> Rows:
+    def initial_rows(self, data: Frames) -> Rows:
         """Take a rough Newton step in every pose, and average them by where they would end.
 
         Steps from the prior's mean would hold on to the pose that suits that mean.
@@ -122,38 +122,40 @@ class Posed(View):
         means, squares = jnp.split(safe_divide(shown[1:], shown[:1]).swapaxes(0, 1)[None], 2, 2)
         gradients = data.correlations[:, :, rows.known :] - totals * means
         steps = gradients / (1 + totals * jnp.maximum(squares - means**2, 0))
-        shares = jax.nn.softmax(self._joint(data, rows)[0] + (steps * gradients).sum(2) / 2)
-        factors = (shares[:, :, None] * steps).sum(-1)
+        posterior = jax.nn.softmax(self._joint(data, rows)[0] + (steps * gradients).sum(2) / 2)
+        factors = (posterior[:, :, None] * steps).sum(-1)
         damping = jax.vmap(newton.damping, (1, 0), 1)(factors, self.loadings.extremes[..., 1:])
         return Rows.of(rows.design[..., : rows.known], factors * damping)
 
-    def evaluate(self, data: Frames, rows: Rows) -> Fit:
+    def evaluate(self, data: Frames, rows: Rows) -> Evaluation:
         """Keep each pose's probability, and that times the flux's mean in it."""
         joint, fluxes, *shape = self._joint(data, rows)
-        shares, peak = jax.nn.softmax(joint), jax.nn.logsumexp(joint, -1)
-        return Fit(
+        posterior, peak = jax.nn.softmax(joint), jax.nn.logsumexp(joint, -1)
+        return Evaluation(
             value=peak - math.log(joint.shape[-1]) - rows.divergence(),
             magnitude=abs(peak) + abs(data.correlations[:, :, 0, 0]),
-            shape=jnp.stack([(shares * each).sum(-1) for each in shape], -1),
-            details=(shares, shares * fluxes),
+            shape=jnp.stack([(posterior * each).sum(-1) for each in shape], -1),
+            details=(posterior, posterior * fluxes),
         )
 
-    def aim(self, data: Frames, rows: Rows, fit: Fit) -> tuple[Rows, Float[Array, "n c"]]:
+    def newton_step(
+        self, data: Frames, rows: Rows, evaluation: Evaluation
+    ) -> tuple[Rows, Float[Array, "n c"]]:
         """Allow for the flux's following the factors."""
-        shares, fluxes = fit.details
+        posterior, fluxes = evaluation.details
         weights = self._exposed(fluxes) * self._rates(rows)
-        found = (shares[:, :, None] * data.correlations[:, :, rows.known :]).sum(-1)
+        found = (posterior[:, :, None] * data.correlations[:, :, rows.known :]).sum(-1)
         slopes = found - einsum("ncm,cmk->nck", weights, self.loadings.columns[..., 1:])
         slopes = jnp.pad(slopes, [(0, 0), (0, 0), (1, 0)])
         axes = jax.tree.map(lambda leaf: 1 if leaf.ndim > 1 else None, rows)
-        each = jax.vmap(Loadings.aim, (0, axes, 1, 1, None), (axes, 1))
+        each = jax.vmap(Loadings.newton_step, (0, axes, 1, 1, None), (axes, 1))
         target, gain = each(self.loadings, rows, slopes, weights, jnp.asarray(self.flux.theta)[0])
         return target.replace(log_size=rows.log_size), gain
 
-    def statistics(self, data: Frames, rows: Rows, fit: Fit) -> dict[str, Array]:
+    def statistics(self, data: Frames, rows: Rows, evaluation: Evaluation) -> dict[str, Array]:
         """Return the gradient in the filters, and the curvature at each latent pixel."""
-        shares, fluxes = (rows.share[..., None] * each for each in fit.details)
-        amounts = jax.lax.collapse(rows.design[..., None] * shares[:, :, None], 1, 3)
+        posterior, fluxes = (rows.responsibility[..., None] * each for each in evaluation.details)
+        amounts = jax.lax.collapse(rows.design[..., None] * posterior[:, :, None], 1, 3)
         slots = self.poses.by_slot(amounts).transpose(2, 1, 0, 3)
         if self._alike:
             fluxes = fluxes.sum(0, keepdims=True)
@@ -164,14 +166,14 @@ class Posed(View):
             "curvature": einsum(
                 "ctn,ncm->ctm", products, self._exposed(fluxes) * self._rates(rows)
             ),
-            "usage": shares.sum(0),
+            "usage": posterior.sum(0),
         }
 
-    def pose(self, data: Frames, rows: Rows, fit: Fit) -> tuple[Array, Array, Array]:
+    def pose(self, data: Frames, rows: Rows, evaluation: Evaluation) -> tuple[Array, Array, Array]:
         """Return the flux as the size."""
-        shares, fluxes = fit.details
-        probability, member = self.poses.best(self.poses.by_slot(shares))
-        return member, probability, fluxes.sum(-1) * data.chunk.counted[:, None]
+        posterior, fluxes = evaluation.details
+        probability, pose = self.poses.best(self.poses.by_slot(posterior))
+        return pose, probability, fluxes.sum(-1) * data.chunk.counted[:, None]
 
     def expected(self, data: Frames, rows: Rows) -> Float[Array, "n p"]:
         """Average the rates over the clusters, the poses, the flux and the factors."""
@@ -182,7 +184,7 @@ class Posed(View):
             back = jax.linear_transpose(lambda x: self.poses.correlate(frames, x), images)
             return back(self.poses.by_slot(amounts).transpose(2, 1, 0, 3))[0]
 
-        amounts = rows.share[..., None] * self.evaluate(data, rows).details[1]
+        amounts = rows.responsibility[..., None] * self.evaluate(data, rows).details[1]
         if self._alike:
             return jnp.maximum(projected(self._rates(rows)[0], amounts), 0)
         pairs = self._rates(rows), amounts[:, None]
@@ -206,7 +208,7 @@ class Posed(View):
         return jnp.exp(jnp.minimum(einsum("ncj,cmj->ncm", left, right), _BRIGHTEST))
 
     def _joint(self, data: Frames, rows: Rows) -> tuple[Array, ...]:
-        """Return each pose's log-likelihood, the flux's mean in it, and `Fit.shape`'s two terms."""
+        """Return each pose's log-likelihood, the flux's mean in it, and the shape's two terms."""
         shown = jnp.maximum(self._shown(self._rates(rows)), math.exp(_DARK))
         n, totals = len(data.totals), data.totals[:, None]
         logs = jax.lax.collapse(jnp.log(shown), 1)

@@ -1,7 +1,7 @@
-"""Moves along which the rates stay as they are, and only the priors change.
+"""Parameter expansion: changes of the factors' coordinates, which alter the priors and no rate.
 
-Factors can be scaled, mixed, or given some of a covariate, if the basis undoes it. Steps that take
-turns on the two sides creep along these directions, so each round adds a Newton step along them.
+Factors can be scaled, mixed, or given some of a covariate, if the basis undoes it. Alternating
+steps on the two sides creep along these directions, so each round adds a Newton step along them.
 """
 
 import jax
@@ -10,21 +10,19 @@ from jaxtyping import Array, Float
 
 from ..linalg import einsum, inverse_cholesky, matmul, safe_divide, solve_spd
 from .newton import with_diagonal
-from .state import Fold, Rows
+from .state import Expansion, Rows
 
-_COUPLED = (
-    0.95  # equally strong factors can turn freely, which would leave a pair's system singular
-)
+_COUPLED = 0.95  # equally strong factors rotate freely, which leaves a pair's system singular
 _MOST_MIXING = 0.5
 
 
-def fold_for(
+def expansion_step(
     rows: Rows,
     cross: Float[Array, "c k j"],
     energy: Float[Array, "c k j"],
     stiffness: Float[Array, "c k"],
     movable: Float[Array, " j"],
-) -> Fold:
+) -> Expansion:
     """Return the step.
 
     Args:
@@ -34,17 +32,17 @@ def fold_for(
         stiffness: Λ_iᵀ K_i Λ_i, for any part K_i of the prior that does not follow the scale.
         movable: 0 for a column that is to give nothing to the factors.
     """
-    known, share = rows.known, rows.share[..., None]
-    pull, fixed = share * rows.pull, rows.design[..., :known]
-    gradient = cross - einsum("nck,ncj->ckj", pull * rows.factors, rows.design)
+    known, responsibility = rows.known, rows.responsibility[..., None]
+    prior_precision, fixed = responsibility * rows.prior_precision, rows.design[..., :known]
+    gradient = cross - einsum("nck,ncj->ckj", prior_precision * rows.factors, rows.design)
     gradient *= movable[None, None]
-    gram = einsum("nck,nci,ncj->ckij", pull, fixed, fixed)
+    gram = einsum("nck,nci,ncj->ckij", prior_precision, fixed, fixed)
     gram = jax.vmap(with_diagonal)(gram, energy[..., :known] + 1e-3)
     given = solve_spd(gram, gradient[..., :known]) * movable[None, None, :known]
 
     # Each pair of factors has a 2 × 2 system.
     slope, energy = gradient[..., known:], energy[..., known:]
-    own = einsum("nck,ncj->ckj", pull, rows.factors**2) + energy
+    own = einsum("nck,ncj->ckj", prior_precision, rows.factors**2) + energy
     both, diagonal = own * own.mT, jnp.diagonal(energy, axis1=1, axis2=2)
     coupling = diagonal[:, None] + diagonal[:, :, None]
     coupling = jnp.minimum(coupling, _COUPLED * jnp.sqrt(both + 1e-12))
@@ -53,24 +51,24 @@ def fold_for(
     reach = abs(mixing).sum(1) + abs(mixing).sum(2)
     mixing /= jnp.maximum(jnp.maximum(reach[:, None], reach[:, :, None]) / _MOST_MIXING / 2, 1)
 
-    squares = (share * (rows.factors**2 + jnp.exp(rows.log_var))).sum(0)
-    ratio = (share.sum(0) + 2 * stiffness + 1) / (squares + stiffness + 1)
+    squares = (responsibility * (rows.factors**2 + jnp.exp(rows.log_var))).sum(0)
+    ratio = (responsibility.sum(0) + 2 * stiffness + 1) / (squares + stiffness + 1)
     log_scale = jnp.log(jnp.clip(ratio, 1 / 4, 4)) / 2
-    return Fold(mixing=jnp.concatenate([given, mixing], -1), log_scale=log_scale)
+    return Expansion(mixing=jnp.concatenate([given, mixing], -1), log_scale=log_scale)
 
 
-def folded(
-    basis: Float[Array, "c m j"], rows: Rows, fold: Fold
+def expanded(
+    basis: Float[Array, "c m j"], rows: Rows, expansion: Expansion
 ) -> tuple[Float[Array, "c m j"], Rows]:
     """Change the coordinates on both sides."""
-    known, scale = rows.known, jnp.exp(fold.log_scale)
-    factors = (rows.factors + einsum("ckj,ncj->nck", fold.mixing, rows.design)) * scale[None]
-    given, mixing = jnp.split(fold.mixing, [known], -1)
+    known, scale = rows.known, jnp.exp(expansion.log_scale)
+    factors = (rows.factors + einsum("ckj,ncj->nck", expansion.mixing, rows.design)) * scale[None]
+    given, mixing = jnp.split(expansion.mixing, [known], -1)
     mixing += jnp.eye(mixing.shape[1], dtype=mixing.dtype)[None]
     root, _ = inverse_cholesky(matmul(mixing.mT, mixing))
     loadings = matmul(basis[..., known:], matmul(matmul(root.mT, root), mixing.mT))
     parts = basis[..., :known] - matmul(loadings, given), loadings / scale[:, None]
     return jnp.concatenate(parts, -1), rows.replace(
         design=jnp.concatenate([rows.design[..., :known], factors], -1),
-        log_var=rows.log_var + 2 * fold.log_scale[None],
+        log_var=rows.log_var + 2 * expansion.log_scale[None],
     )

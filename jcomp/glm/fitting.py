@@ -50,8 +50,8 @@ def fit(
 ) -> tuple[Model, Info]:
     """Find the components of the logarithm of counts' rates and, if need be, each sample's pose.
 
-    Raises a bound on the `Model`'s likelihood, which never falls. With an integer rank it works
-    under `jit`, `vmap` and `grad`.
+    Maximizes the ELBO, a lower bound on the `Model`'s likelihood, which never falls. With an
+    integer rank it works under `jit`, `vmap` and `grad`.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
@@ -138,7 +138,7 @@ def fit(
         model,
         rows,
         match_of(model, rows, poses),
-        state.worth,
+        state.elbo_gain,
         capped=jax.device_put(rank is None and most > model.rank == max_rank),
         fractional=moments.fractional,
         faulty=faulty,

@@ -71,8 +71,8 @@ def _sample(
     if transforms is not None and transform:
         assert model.flux_shape is not None
         rates *= families.Gamma(model.flux_shape).sample(keys[2], jnp.ones((n, 1), dtype))
-        members = jax.random.randint(keys[3], (n,), 0, len(transforms))
-        rates = jax.vmap(transforms.apply)(rates.reshape(n, *transforms.latent_shape), members)
+        poses = jax.random.randint(keys[3], (n,), 0, len(transforms))
+        rates = jax.vmap(transforms.apply)(rates.reshape(n, *transforms.latent_shape), poses)
     else:
         rates = rates.reshape(n, *model._latent_shape)
     return model.family.sample(keys[4], rates).astype(dtype) if noise else rates

@@ -23,23 +23,23 @@ from .._poses import offsets_and_angles
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
-from .estep import shared_out
+from .estep import with_responsibilities
 from .loading import POSITIONAL, checked_sizes, encoded_for, prepared, refuse_gaps
 from .model import Model, check_model
 from .state import Params, Rows
-from .steps import view_of
+from .steps import elbo_of
 
 
 class Match(PyTree):
     """Each sample's most likely cluster and pose; 0 where the model has none.
 
     Attributes:
-        index: `(n,)`: the member of the set.
+        index: `(n,)`: the transformation's place in the set.
         probability: `(n,)`: its posterior probability, jointly with the cluster's.
         cluster: `(n,)`: the cluster.
         factors: `(n, rank)`: the `scores` in that cluster.
-        offsets: `(n, axes)`: the member's shift in pixels.
-        angles: `(n,)`: its turn in degrees.
+        offsets: `(n, axes)`: its shift in pixels.
+        angles: `(n,)`: its rotation in degrees.
         sizes: `(n,)`: the sample's size or flux, where an average one has about 1.
     """
 
@@ -152,30 +152,35 @@ def align(
 
 @elementwise
 def solve(counts: Counts, model: Model, params: Params | None) -> tuple[Rows, tuple]:
-    """Return one batch's posteriors, and what `View.pose` says of them."""
-    view = view_of(model, params := params or model._params)
+    """Return one batch's posteriors, and what `Elbo.pose` says of them."""
+    elbo = elbo_of(model, params := params or model._params)
 
     def one(chunk: Chunk, _: None) -> tuple[tuple, None]:
-        rows = shared_out(view.solved(data := view.observe(chunk)), params.log_weights, chunk)
-        return (rows, view.pose(data, rows, view.evaluate(data, rows))), None
+        rows = with_responsibilities(
+            elbo.solved(data := elbo.observe(chunk)), params.log_weights, chunk
+        )
+        return (rows, elbo.pose(data, rows, elbo.evaluate(data, rows))), None
 
-    (rows, poses), _ = over_chunks(one, counts, None, view.width)
-    return rows.replace(constant=view.constant(counts)), poses
+    (rows, poses), _ = over_chunks(one, counts, None, elbo.width)
+    return rows.replace(constant=elbo.constant(counts)), poses
 
 
 @compiled
 def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
     """Choose each sample's cluster."""
     readout = model.readout.reshape(model.log_weights.size, *model.readout.shape[-2:])
-    factors = einsum("ncj,cjk->nck", rows.design, readout) * (rows.share.sum(1) > 0)[:, None, None]
-    best = jnp.arange(len(factors)), rows.share.argmax(1)
+    factors = (
+        einsum("ncj,cjk->nck", rows.design, readout)
+        * (rows.responsibility.sum(1) > 0)[:, None, None]
+    )
+    best = jnp.arange(len(factors)), rows.responsibility.argmax(1)
     index, probability, sizes = (each[best] for each in poses)
     offsets, angles = jnp.zeros((1, model.used.ndim)), jnp.zeros(1)
     if model.transforms is not None:
         offsets, angles = offsets_and_angles(model.transforms)
     return Match(
         index=index,
-        probability=probability * rows.share[best],
+        probability=probability * rows.responsibility[best],
         cluster=best[1],
         factors=factors[best],
         offsets=offsets[index].astype(sizes.dtype),
@@ -214,17 +219,19 @@ def _separated(batch: Batch, model: Model) -> Counts:
 
 @compiled
 def _log_prob(model: Model, rows: Rows) -> Float[Array, " n"]:
-    return jnp.where(rows.share.sum(1) > 0, rows.log_prob(model.log_weights.reshape(-1)), 0)
+    return jnp.where(
+        rows.responsibility.sum(1) > 0, rows.log_prob(model.log_weights.reshape(-1)), 0
+    )
 
 
 def over_expected(function: Any, counts: Counts, model: Model, rows: Rows) -> tuple[Any, Any]:
     """Do as `over_chunks` does, for a `function(chunk, its expected counts)`."""
-    view, rows = view_of(model, model._params), jax.tree.map(lambda x: x[counts.index], rows)
+    elbo, rows = elbo_of(model, model._params), jax.tree.map(lambda x: x[counts.index], rows)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Any, Any]:
-        return function(chunk, view.expected(view.observe(chunk), rows))
+        return function(chunk, elbo.expected(elbo.observe(chunk), rows))
 
-    return over_chunks(one, counts, rows, view.width)
+    return over_chunks(one, counts, rows, elbo.width)
 
 
 def _denoise(
@@ -239,7 +246,11 @@ def _denoise(
         return jnp.where(used, expected, measured * (average > 0)), None
 
     expected, _ = over_expected(filled, counts, model, rows)
-    sizes = counts.sizes if model.transforms is None else (rows.share * sizes).sum(1)[counts.index]
+    sizes = (
+        counts.sizes
+        if model.transforms is None
+        else (rows.responsibility * sizes).sum(1)[counts.index]
+    )
     expected = safe_divide(expected, jnp.where(normalize, sizes, 1)[:, None])
     return expected.reshape(len(expected), *model.used.shape)
 

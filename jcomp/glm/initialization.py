@@ -11,14 +11,14 @@ from .._base.compiling import compiled, elementwise
 from .._base.control import repeat
 from .._counts import Counts
 from .._counts.loading import random_start
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import Samples
 from .._em.starts import Take
 from ..epca.spectrum import Solver
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
 from .chunks import known_of
-from .elbo import Aligned
+from .elbo import PlainElbo
 from .model import Model
 from .state import CERTAIN, Params, Rows, State
 from .steps import advance
@@ -30,7 +30,7 @@ _SOFT = 2  # deviations, beyond which a score of counts is taken for the exponen
 def from_scores(
     samples: Samples,
     model: Model,
-    moments: Moments,
+    moments: FeatureMoments,
     rank: int,
     learn_theta: bool,
     key: Array | None,
@@ -41,7 +41,7 @@ def from_scores(
     wanted = min(max(rank + len(model.covariate_center), 1), model.used.size)
     tol = 1e-2 if samples.dtype == np.float32 else 1e-8
     start = random_start(key, samples, wanted)
-    solver = Solver(rank=wanted, surveyed=wanted, max_passes=100, tol=tol, start=start)
+    solver = Solver(rank=wanted, kept=wanted, max_passes=100, tol=tol, start=start)
     pairs = solver.solve(samples.map(Residuals.of, moments.mean), moments)
     found = samples.collect(_scores, model, moments, pairs.vectors)
     state = _first_state(model, found, wanted, rank, learn_theta)
@@ -53,17 +53,19 @@ def from_scores(
 
 
 @compiled
-def _used_only(moments: Moments, used: Array) -> Moments:
+def _used_only(moments: FeatureMoments, used: Array) -> FeatureMoments:
     return moments.replace(noise_var=moments.noise_var * used.ravel())
 
 
 @elementwise
-def _scores(counts: Counts, model: Model, moments: Moments, vectors: Array) -> tuple[Array, ...]:
+def _scores(
+    counts: Counts, model: Model, moments: FeatureMoments, vectors: Array
+) -> tuple[Array, ...]:
     """Return the scores, the known columns, which samples count, and their constants."""
     products = Residuals.of(counts, moments.mean).dot(moments.whitener[:, None] * vectors)
     scores = products * (safe_sqrt(counts.sizes) / (counts.sizes + 0.1))[:, None]
-    view = Aligned.of(model, model._params)
-    return scores, known_of(counts), counts.counted, view.constant(counts)
+    elbo = PlainElbo.of(model, model._params)
+    return scores, known_of(counts), counts.counted, elbo.constant(counts)
 
 
 @partial(compiled, static=(2, 3, 4))
@@ -91,7 +93,7 @@ def _first_state(
         log_strength=jnp.full(rank, np.log(max(rank, 1)), dtype),
         log_shape=jnp.log(jnp.asarray(model.family.theta, dtype)) if learn_theta else None,
     )
-    return State.at(params, rows.replace(pace=0 * rows.pace, constant=constant), 1)
+    return State.at(params, rows.replace(step_size=0 * rows.step_size, constant=constant), 1)
 
 
 def regressed(
@@ -108,4 +110,4 @@ def regressed(
 
 @compiled
 def _released(state: State) -> State:
-    return state.replace(rows=state.rows.replace(pace=jnp.ones_like(state.rows.pace)))
+    return state.replace(rows=state.rows.replace(step_size=jnp.ones_like(state.rows.step_size)))

@@ -35,7 +35,7 @@ _ROUNDS, _STEPS = 3, 8  # with twice the clusters
 _SETTLING = 24  # steps at rank 0, and as many with the components
 _CENTERING = 4  # steps between moves to the center
 _FIRST_SHAPE = 2.0  # of the flux
-_CLEAR = 10  # nats, that a move must gain
+_LEAST_GAIN = 10  # nats, that a move must gain
 
 
 def from_frames(
@@ -64,7 +64,7 @@ def from_frames(
     def settled(state: State, step: Any) -> State:
         if not bounded:
             return recentered(state, step)
-        late = partial(nudged, samples, model, state, step)
+        late = partial(shifted, samples, model, state, step)
         return branch(step >= _STEPS, late, lambda: recentered(state, step))
 
     def renewed(state: State, step: Any) -> State:
@@ -127,7 +127,7 @@ def _seeds(model: Model, known: Float[Array, "n i"], frames: Float[Array, "p c"]
 
 
 def _middle(transforms: Transforms) -> Int[Array, ""]:
-    """Return the member whose parameters are nearest their means."""
+    """Return the transformation whose parameters are nearest their means."""
     distance = jnp.zeros(len(transforms))
     for values in transforms.parameters.values():
         values = 1.0 * values.reshape(len(values), -1)
@@ -153,7 +153,9 @@ def _most_missed(state: State) -> Int[Array, " c"]:
     def without(kept: Array, cluster: Array) -> Array:
         kept = kept.at[cluster].set(False)
         each = jax.nn.logsumexp(joint, 1, where=kept[None]) - jax.nn.logsumexp(joint, 1)
-        return (rows.share.sum(1) * (each - jax.nn.logsumexp(log_weights, where=kept))).sum()
+        return (
+            rows.responsibility.sum(1) * (each - jax.nn.logsumexp(log_weights, where=kept))
+        ).sum()
 
     def drop(kept: Array, _: None) -> tuple[Array, None]:
         left = jax.lax.map(partial(without, kept), jnp.arange(count))
@@ -184,7 +186,7 @@ def _twinned(model: Model, state: State, key: Array, step: Any) -> State:
 
 @partial(compiled, static=3)
 def _widened(model: Model, state: State, key: Array, rank: int) -> State:
-    """Add faint loadings, which EM turns toward what the aligned frames have left."""
+    """Add faint loadings, which EM rotates toward what the aligned frames have left."""
     params, known = state.params, state.rows.design
     assert params.log_strength is not None
     loadings = _jitter(model, jax.random.fold_in(key, 1), (*params.basis.shape[:2], rank))
@@ -205,14 +207,14 @@ def _best_rows(state: State, fresh: Rows) -> State:
 
 
 @compiled
-def centered(model: Model, state: State, turn: Any) -> State:
-    """Each way to center a latent image has its turn."""
-    transforms, sure = model.transforms, turn % 2 == 0
+def centered(model: Model, state: State, attempt: Any) -> State:
+    """Center each latent image. Successive attempts alternate between two ways to do so."""
+    transforms, sure = model.transforms, attempt % 2 == 0
     assert transforms is not None
 
     def one(basis: Float[Array, "m j"], usage: Float[Array, " l"]) -> Array:
         energy = (jnp.exp(basis[:, 0]) - jnp.exp(jnp.median(basis[:, 0]))) ** 2
-        usage = jnp.where(usage > 0.002 * usage.sum(), usage, 0)  # less is doubt, and no pose
+        usage = jnp.where(usage > 0.002 * usage.sum(), usage, 0)  # less is uncertainty, and no pose
         return moved(basis, centering_move(transforms, usage, energy, sure), transforms)
 
     return state.restarted(
@@ -220,18 +222,18 @@ def centered(model: Model, state: State, turn: Any) -> State:
     )
 
 
-def nudged(samples: Samples, model: Model, state: State, turn: Any) -> State:
+def shifted(samples: Samples, model: Model, state: State, attempt: Any) -> State:
     """Try the next of the moves by one pixel, and keep it for the clusters that gain."""
-    params = _nudged(model, state.params, turn)
+    params = _shifted(model, state.params, attempt)
     return _kept(state, params, samples.collect_and_sum(expect, model, params, state.rows)[0])
 
 
 @compiled
-def _nudged(model: Model, params: Params, turn: Any) -> Params:
+def _shifted(model: Model, params: Params, attempt: Any) -> Params:
     transforms = model.transforms
     assert transforms is not None
     axes = jnp.eye(len(transforms.latent_shape), dtype=jnp.int32) * transforms.offsets.any(0)[None]
-    move = jnp.concatenate([axes, -axes])[turn % (2 * len(axes))]
+    move = jnp.concatenate([axes, -axes])[attempt % (2 * len(axes))]
     return params.replace(basis=jax.vmap(lambda x: moved(x, move, transforms))(params.basis))
 
 
@@ -240,6 +242,6 @@ def _kept(state: State, params: Params, rows: Rows) -> State:
     before, after = (each.value + params.log_weights[None] for each in (state.rows, rows))
     swapped = jnp.where(jnp.eye(before.shape[1], dtype=bool)[None], after[:, None], before[:, None])
     gains = jax.nn.logsumexp(swapped, 2) - jax.nn.logsumexp(before, 1, keepdims=True)
-    better = (rows.share.sum(1, keepdims=True) * gains).sum(0) > _CLEAR
+    better = (rows.responsibility.sum(1, keepdims=True) * gains).sum(0) > _LEAST_GAIN
     params = params.replace(basis=where(better, params.basis, state.params.basis))
     return where(better.any(), state.restarted(params), state)

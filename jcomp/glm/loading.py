@@ -15,7 +15,7 @@ from .._base.compiling import compiled
 from .._base.pytree import is_traced, replicated
 from .._counts import Counts, sized_by_total, sized_relative
 from .._counts.loading import measure, read
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._data import Samples
 from .._poses import choose, laid_out
 from ..families import Binomial
@@ -46,7 +46,7 @@ def pose_problem(
     covariates: Any,
     mask: Any,
     **loading: Any,
-) -> tuple[Samples, Model, Moments, Array]:
+) -> tuple[Samples, Model, FeatureMoments, Array]:
     """Return the samples, the model of rank 0, ePCA's moments, and the faulty features."""
     _check_family(family, transforms is not None or mixed)
     if transforms is not None:
@@ -85,7 +85,7 @@ def _check_family(family: Any, posed: bool) -> None:
 
 @partial(compiled, static=5)
 def _template(
-    moments: Moments,
+    moments: FeatureMoments,
     faulty: Array,
     transforms: Transforms | None,
     center: Array,

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float
 
 from ..linalg import matmul, safe_divide
 from . import newton, priors
-from .elbo import Aligned
-from .expansion import fold_for
+from .elbo import PlainElbo
+from .expansion import expansion_step
 from .model import Model
-from .state import Fold, Params, Rows
+from .state import Expansion, Params, Rows
 
 _EFFECT_PRECISION = 1 / 5**2  # enough for a feature that one label never shows
 _STRONGEST = 1e10
@@ -27,7 +27,7 @@ def penalty(model: Model, params: Params) -> Float[Array, ""]:
 
 
 def costs(model: Model, params: Params, statistics: Any) -> Float[Array, " k"]:
-    """Return what each component's loadings cost the bound."""
+    """Return what each component's loadings cost the ELBO."""
     return _divergences(model, params)
 
 
@@ -52,8 +52,8 @@ def rescaled(params: Params, log_scale: Float[Array, "c k"]) -> Params:
 
 def propose(
     model: Model, params: Params, rows: Rows, statistics: dict[str, Array], starting: Any
-) -> tuple[Params, Params, Fold]:
-    """Return the parameters as they are, where a Newton step leads, and a fold."""
+) -> tuple[Params, Params, Expansion]:
+    """Return the parameters as they are, where a Newton step leads, and an expansion."""
     assert params.log_strength is not None
     assert params.log_uncertainty is not None
     basis, known, used = params.basis[0], rows.known, model.used.reshape(-1, 1)
@@ -62,11 +62,11 @@ def propose(
     strength = _relearned(jnp.exp(params.log_strength), loadings, curvature.precision)
     weak = jnp.full(known, _EFFECT_PRECISION, basis.dtype).at[0].set(0)
     prior = jnp.concatenate([weak, strength])[None]
-    pull = curvature.pull(prior)
-    gradient = statistics["slopes"].T - pull * basis
+    prior_precision = curvature.prior_precision(prior)
+    gradient = statistics["slopes"].T - prior_precision * basis
 
     # A larger variance raises a feature's rates. The step holds them level, by the intercept.
-    tilt = Aligned.of(model, params).family._tilt(basis[:, 0])
+    tilt = PlainElbo.of(model, params).family._tilt(basis[:, 0])
     lean = safe_divide(tilt, curvature.hessian[:, 0, 0])[:, None]
     gradient = gradient.at[:, known:].add(-gradient[:, :1] * lean * curvature.spread * loadings)
     others = newton.extremes(rows.design[:, 0])
@@ -77,14 +77,15 @@ def propose(
     target = target.at[:, 0].add(-(lean * raised).sum(1) / 2)
 
     loadings = target[:, known:]
-    cross, energy = matmul(loadings.T, pull * target), matmul(loadings.T**2, pull)
-    fold = fold_for(rows, cross[None], energy[None], 0 * strength[None], jnp.ones_like(prior[0]))
-    aimed = params.replace(
+    cross = matmul(loadings.T, prior_precision * target)[None]
+    energy = matmul(loadings.T**2, prior_precision)[None]
+    expansion = expansion_step(rows, cross, energy, 0 * strength[None], jnp.ones_like(prior[0]))
+    proposed = params.replace(
         basis=target[None],
         log_uncertainty=jnp.where(used, log_new, log_uncertainty)[None],
         log_strength=jnp.log(strength),
     )
-    return params, aimed, fold
+    return params, proposed, expansion
 
 
 def _relearned(

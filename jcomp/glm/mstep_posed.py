@@ -14,24 +14,26 @@ from .._poses import poses_of
 from ..linalg import conjugate_gradients, einsum, inverse_cholesky, matmul, solve_spd
 from . import newton, priors
 from .elbo_posed import filters_of
-from .expansion import fold_for
+from .expansion import expansion_step
 from .model import Model
-from .state import Fold, Params, Rows
+from .state import Expansion, Params, Rows
 
 _ITERATIONS = 25  # of conjugate gradients
 
 
 def penalty(model: Model, params: Params) -> Float[Array, ""]:
     """Return the latent images' roughness, and a pseudo-count for each cluster."""
-    pulled = priors.pulled(params.basis, _strengths(params), model._latent_shape)
-    return (params.basis * pulled).sum() / 2 - jax.nn.log_softmax(params.log_weights).sum()
+    weighted = priors.times_precision(params.basis, _strengths(params), model._latent_shape)
+    return (params.basis * weighted).sum() / 2 - jax.nn.log_softmax(params.log_weights).sum()
 
 
 def costs(model: Model, params: Params, statistics: dict[str, Array]) -> Float[Array, " k"]:
     """Return what each component's loadings cost the evidence, in Laplace's approximation."""
     strengths, shape = _strengths(params), model._latent_shape
     _, occam = priors.evidence(_curvature(params, statistics)[1], strengths, shape)
-    roughness = (params.basis * priors.pulled(params.basis, strengths, shape)).sum((0, 1)) / 2
+    roughness = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum(
+        (0, 1)
+    ) / 2
     return (roughness + occam)[1 + len(model.covariate_center) :]
 
 
@@ -42,8 +44,8 @@ def rescaled(params: Params, log_scale: Float[Array, "c k"]) -> Params:
 
 def propose(
     model: Model, params: Params, rows: Rows, statistics: dict[str, Array], starting: Any
-) -> tuple[Params, Params, Fold]:
-    """Return the parameters with their prior, where a Newton step leads, and a fold."""
+) -> tuple[Params, Params, Expansion]:
+    """Return the parameters with their prior, where a Newton step leads, and an expansion."""
     assert model.transforms is not None
     basis, shape, known = params.basis, model._latent_shape, rows.known
     curvature, precision = _curvature(params, statistics)
@@ -56,7 +58,7 @@ def propose(
     poses = poses_of(model.transforms, model.used, basis.dtype)
     (found,) = jax.vjp(lambda basis: filters_of(basis, poses), basis)[1](statistics["filters"])
     gradient = found - curvature.hessian[:, :, 0] - spread * basis
-    gradient -= priors.pulled(basis, strengths, shape)
+    gradient -= priors.times_precision(basis, strengths, shape)
 
     # To shorten some pixels' steps would roughen the image, so their curvature is raised instead.
     hessian = jax.vmap(newton.with_diagonal)(curvature.hessian, spread + 1e-6)
@@ -67,7 +69,7 @@ def propose(
     inverse = (root[..., None] * root[..., None, :]).sum(2)
 
     def times(images: Array) -> Array:
-        return _each_pixel(hessian, images) + priors.pulled(images, strengths, shape)
+        return _each_pixel(hessian, images) + priors.times_precision(images, strengths, shape)
 
     target = basis + conjugate_gradients(
         times, partial(_each_pixel, inverse), gradient, _ITERATIONS
@@ -82,7 +84,7 @@ def propose(
     rough = priors.penalties(target, shape)
     cross = einsum("cmk,cmj->ckj", loadings, (rough * strengths.T[:, None, None]).sum(0))
     energy = einsum("tck,jt->ckj", (loadings[None] * rough[..., known:]).sum(2), strengths)
-    fold = fold_for(
+    expansion = expansion_step(
         rows,
         cross + einsum("cmk,cmj->ckj", loadings, spread * target),
         energy + einsum("cmk,cmj->ckj", loadings**2, spread),
@@ -90,7 +92,7 @@ def propose(
         jnp.ones(basis.shape[-1], basis.dtype).at[0].set(0),  # the filters depend on the intercept
     )
     log_weights = jax.nn.log_softmax(jnp.log1p(frames))
-    return params, params.replace(basis=target, log_weights=log_weights), fold
+    return params, params.replace(basis=target, log_weights=log_weights), expansion
 
 
 def _strengths(params: Params) -> Float[Array, "j t"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from .._base.pytree import PyTree
 from ..linalg import matmul, safe_divide, solve_spd
 
-_EXTREMES = 128  # members of the other side on which a step's effect is measured
+_EXTREMES = 128  # rows of the other side on which a step's effect is measured
 _BOLD = 1.3  # a step that would change a log rate by δ changes it by this times log(1 + δ) at most
 
 
@@ -50,13 +50,13 @@ class Curvature(PyTree):
         """What the data adds to each uncertain column's precision."""
         return jnp.diagonal(self.hessian, axis1=1, axis2=2)[:, self.known :] + self.spread
 
-    def pull(self, prior: Any) -> Float[Array, "n j"]:
+    def prior_precision(self, prior: Any) -> Float[Array, "n j"]:
         """Return a prior's precision for each column, with the spread."""
         return prior + jnp.pad(self.spread, [(0, 0), (self.known, 0)])
 
 
 def extremes(columns: Float[Array, "o j"]) -> Float[Array, "e j"]:
-    """Return the members whose rates a step is likely to change most."""
+    """Return the rows whose rates a step is likely to change most."""
     if len(columns) <= _EXTREMES:
         return columns
     squares = jax.lax.stop_gradient(columns) ** 2
@@ -65,7 +65,7 @@ def extremes(columns: Float[Array, "o j"]) -> Float[Array, "e j"]:
 
 
 def damping(steps: Float[Array, "n j"], others: Float[Array, "e j"]) -> Float[Array, "n 1"]:
-    """Return the share of each step to take, since a rate is exponential and Newton's is linear."""
+    """Return each step's size, since a rate is exponential and Newton's is linear."""
     change = jnp.maximum(abs(matmul(steps, others.T)).max(1, keepdims=True), 0.1)
     return jnp.minimum(1, _BOLD * jnp.log1p(change) / change)
 
@@ -85,12 +85,12 @@ def step(
     others: Float[Array, "e j"],
 ) -> tuple[Float[Array, "n j"], Float[Array, "n k"]]:
     """Return the change in the means, and the new log variances."""
-    change = solve_spd(with_diagonal(curvature.hessian, curvature.pull(prior)), gradient)
+    change = solve_spd(with_diagonal(curvature.hessian, curvature.prior_precision(prior)), gradient)
     known, variance = curvature.known, jnp.exp(log_var)
     best = 1 / (prior[:, known:] + curvature.precision)
     # A wider posterior raises the weights, and so narrows the best one.
     eased = (jnp.log(best) - log_var) / (1 + variance * best * curvature.quartic / 2)
     wider = jnp.maximum(jnp.exp(log_var + eased) - variance, 0)
-    share = damping(wider / 2, others[:, known:] ** 2)
-    widened = jnp.log(variance + share * wider)
+    step_size = damping(wider / 2, others[:, known:] ** 2)
+    widened = jnp.log(variance + step_size * wider)
     return change * damping(change, others), jnp.where(eased > 0, widened, log_var + eased)

@@ -8,17 +8,17 @@ from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled
 from .._counts import Counts, in_totals
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._data import Samples
 from ..linalg import safe_divide
 
 _FEWEST = 16  # samples that must agree before a feature is taken for stuck
 _STUCK, _UNSTEADY = 0.01, 2  # times the family's variance
 _ODD = 3  # times as bright as all of a pixel's neighbours
-_CLEAR = 20  # counts, which a dead pixel's neighbours all have, and a hot one has to spare
+_MARGIN = 20  # counts, which a dead pixel's neighbours all have, and a hot one has to spare
 
 
-def faulty_features(samples: Samples, moments: Moments, moving: bool) -> Bool[Array, " p"]:
+def faulty_features(samples: Samples, moments: FeatureMoments, moving: bool) -> Bool[Array, " p"]:
     """Return those that are stuck, or bright and unsteady; if the scene moves, hot or dead too."""
     totals, seen, _ = samples.sum(_sums, moments.mean)
     squares = samples.sum(_sums, _mean(totals, seen))[2]
@@ -41,7 +41,9 @@ def _sums(counts: Counts, mean: Float[Array, " p"]) -> tuple[Array, Array, Array
 
 
 @partial(compiled, static=4)
-def _faulty(moments: Moments, totals: Array, seen: Array, squares: Array, moving: bool) -> Array:
+def _faulty(
+    moments: FeatureMoments, totals: Array, seen: Array, squares: Array, moving: bool
+) -> Array:
     shape, mean = moments.design.shape, safe_divide(totals, seen)
     noise = moments.design.noise.variance(mean.reshape(shape)).ravel()
     faulty = (seen >= _FEWEST) & (squares < _STUCK * seen * jnp.minimum(noise, mean))
@@ -49,7 +51,7 @@ def _faulty(moments: Moments, totals: Array, seen: Array, squares: Array, moving
     usable = moments.observed > 0
     if moving:
         low, high = _neighbors(jnp.where(usable, totals, jnp.nan).reshape(shape))
-        faulty |= (totals > _ODD * high + _CLEAR) | (totals == 0) & (low > _CLEAR)
+        faulty |= (totals > _ODD * high + _MARGIN) | (totals == 0) & (low > _MARGIN)
     faulty &= usable
     return faulty & (moments.live & ~faulty).any()
 

@@ -1,7 +1,8 @@
-"""The prior on latent images: normal, with a precision that adds up a few penalties.
+"""The smoothness prior on latent images, and the rule by which any prior's strength is learned.
 
-They are on the values, and on the first and the second differences along each axis. The data sets
-the strength of each, so features in no meaningful order are not smoothed.
+The prior is normal, with a precision that adds up a few penalties. They are on the values, and on
+the first and the second differences along each axis. The data sets the strength of each, so
+features in no meaningful order are not smoothed.
 """
 
 import math
@@ -31,7 +32,7 @@ def penalties(images: Float[Array, "c m j"], shape: tuple[int, ...]) -> Float[Ar
     return jnp.stack([term.reshape(images.shape) for term in terms])
 
 
-def pulled(
+def times_precision(
     images: Float[Array, "c m j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
 ) -> Float[Array, "c m j"]:
     """Multiply by the precision."""

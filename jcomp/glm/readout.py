@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide
 from .composition import share_to_restore
-from .elbo import Aligned
-from .elbo_posed import Posed
+from .elbo import PlainElbo
+from .elbo_posed import PosedElbo
 from .initialization import regressed
 from .model import Model
 from .state import Params, Rows
@@ -30,7 +30,7 @@ def model_of(template: Model, params: Params, mixed: bool) -> Model:
     elif params.log_shape is not None:
         template = template.replace(family=template.family.replace(theta=jnp.exp(params.log_shape)))
     if params.log_uncertainty is not None:
-        tilt = Aligned.of(template, params).family._tilt(basis[0, :, 0]) * template.used.ravel()
+        tilt = PlainElbo.of(template, params).family._tilt(basis[0, :, 0]) * template.used.ravel()
         basis = basis.at[..., 0].add(tilt[None] * jnp.exp(params.log_uncertainty).sum(-1) / 2)
     return template._with(basis, params.log_weights, mixed)
 
@@ -41,7 +41,7 @@ def with_axes(model: Model, rows: Rows) -> Model:
     if model.rank == 0:
         return model
     each = jax.vmap(partial(_axes, model), (0, 0, 1, 1))
-    found = each(model._basis, feature_weights(model), rows.design, rows.share)
+    found = each(model._basis, feature_weights(model), rows.design, rows.responsibility)
     names = "components", "variances", "readout"
     shaped = {k: v.reshape(getattr(model, k).shape) for k, v in zip(names, found, strict=True)}
     return model.replace(**shaped)
@@ -57,7 +57,7 @@ def feature_weights(model: Model) -> Float[Array, "c m"]:
             family._elbo_terms(average[None], family._link(average)[None], 0).weight * used[None]
         )
     else:
-        exposure = Posed.of(model, model._params).exposure(len(model.transforms))
+        exposure = PosedElbo.of(model, model._params).exposure(len(model.transforms))
         information = jnp.exp(basis[..., 0]) * exposure
     return information / (1 + information)
 
@@ -67,7 +67,7 @@ def _axes(
     basis: Float[Array, "m j"],
     weights: Float[Array, " m"],
     design: Float[Array, "n j"],
-    share: Float[Array, " n"],
+    responsibility: Float[Array, " n"],
 ) -> tuple[Float[Array, "k m"], Float[Array, " k"], Float[Array, "j k"]]:
     known = 1 + len(model.covariate_center)
     loadings = basis[:, known:]
@@ -78,14 +78,18 @@ def _axes(
     metric += jnp.diag(jnp.finfo(metric.dtype).eps * (16 * jnp.diagonal(metric) + 1e-6))
     inverse_root, _ = inverse_cholesky(metric)
     root = matmul(metric, inverse_root.T)
-    factors, coefficients = regressed(design[:, known:], design[:, :known], share)
+    factors, coefficients = regressed(design[:, known:], design[:, :known], responsibility)
     units, scores = matmul(loadings, inverse_root.T), matmul(factors, root)
     readout = jnp.concatenate([-matmul(coefficients, root), root])
     if model.levels:
         along = matmul(basis[:, 1:known].T * weights[None], units) - readout[1:known]
         removed = matmul(indicators := design[:, 1:known], along)
-        restored = share_to_restore(scores, removed, indicators, share, model.covariate_center)
+        restored = share_to_restore(
+            scores, removed, indicators, responsibility, model.covariate_center
+        )
         readout, scores = readout.at[1:known].add(restored * along), scores + restored * removed
-    variances, turn = eigh(matmul(scores.T * share[None], scores) / (share.sum() + 1e-6))
-    turn *= jnp.where(matmul(weights, matmul(units, turn) ** 3) < 0, -1, 1)[None]
-    return matmul(units, turn).T, jnp.maximum(variances, 0), matmul(readout, turn)
+    variances, rotation = eigh(
+        matmul(scores.T * responsibility[None], scores) / (responsibility.sum() + 1e-6)
+    )
+    rotation *= jnp.where(matmul(weights, matmul(units, rotation) ** 3) < 0, -1, 1)[None]
+    return matmul(units, rotation).T, jnp.maximum(variances, 0), matmul(readout, rotation)

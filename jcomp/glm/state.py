@@ -32,11 +32,11 @@ class Rows(PyTree):
     design: Float[Array, "n c j"]  # 1, the covariates, and the factors' mean
     log_var: Float[Array, "n c k"]
     log_size: Float[Array, "n c"]  # what is added to an automatic size factor
-    pull: Float[Array, "n c k"]  # on the factors toward 0: the prior's, and uncertain loadings'
-    pace: Float[Array, "n c"]  # the share of its next Newton step that it takes
-    value: Float[Array, "n c"]  # the bound on log p(x | cluster), less the constant
+    prior_precision: Float[Array, "n c k"]  # toward 0: the prior's, and uncertain loadings'
+    step_size: Float[Array, "n c"]  # the share of its next Newton step to take
+    value: Float[Array, "n c"]  # the ELBO of log p(x | cluster), less the constant
     constant: Float[Array, " n"]
-    share: Float[Array, "n c"]  # P(cluster | x); 0 for a sample that does not count
+    responsibility: Float[Array, "n c"]  # P(cluster | x); 0 for a sample that does not count
 
     @classmethod
     def of(cls, known: Float[Array, "n c i"], factors: Float[Array, "n c k"]) -> Self:
@@ -46,11 +46,11 @@ class Rows(PyTree):
             design=jnp.concatenate([known, factors], -1),
             log_var=jnp.full_like(factors, CERTAIN),
             log_size=zeros,
-            pull=jnp.ones_like(factors),
-            pace=zeros + 1,
+            prior_precision=jnp.ones_like(factors),
+            step_size=zeros + 1,
             value=zeros - jnp.inf,
             constant=zeros[:, 0],
-            share=zeros,
+            responsibility=zeros,
         )
 
     @property
@@ -68,21 +68,21 @@ class Rows(PyTree):
         return (self.factors**2 + jnp.expm1(self.log_var) - self.log_var).sum(-1) / 2
 
     def toward(self, target: Self) -> Self:
-        """Go as far as the pace says."""
+        """Go as far as the step size says."""
         return self.replace(
-            design=line_search.toward(self.design, target.design, self.pace),
-            log_var=line_search.toward(self.log_var, target.log_var, self.pace),
-            log_size=line_search.toward(self.log_size, target.log_size, self.pace),
-            pull=target.pull,
+            design=line_search.toward(self.design, target.design, self.step_size),
+            log_var=line_search.toward(self.log_var, target.log_var, self.step_size),
+            log_size=line_search.toward(self.log_size, target.log_size, self.step_size),
+            prior_precision=target.prior_precision,
         )
 
     def log_prob(self, log_weights: Float[Array, " c"]) -> Float[Array, " n"]:
-        """Return the bound on log p(x)."""
+        """Return the ELBO of log p(x)."""
         return jax.nn.logsumexp(self.value + log_weights[None], 1) + self.constant
 
 
-class Fold(PyTree):
-    """A change of the factors' coordinates, which leaves every rate as it is."""
+class Expansion(PyTree):
+    """A step of parameter expansion: new coordinates for the factors, with the same rates."""
 
     mixing: Float[Array, "c k j"]  # what each factor gains of each column
     log_scale: Float[Array, "c k"]
@@ -93,14 +93,14 @@ class State(PyTree):
 
     params: Params
     rows: Rows
-    total: Float[Array, ""]  # the bound on the log-likelihood
+    total: Float[Array, ""]  # the sum of the samples' ELBOs
     penalty: Float[Array, ""]
     usage: Float[Array, "c l"]  # how many samples have each cluster and pose
-    worth: Float[Array, " k"]  # how far the evidence would fall without each component
+    elbo_gain: Float[Array, " k"]  # how far the ELBO would fall without each component
     target: Params
-    fold: Fold
-    pace: Float[Array, ""]  # the share of that step to try
-    refusals: Array  # how many tries in a row have lowered the objective
+    expansion: Expansion
+    step_size: Float[Array, ""]  # the share of that step to try
+    rejections: Array  # how many tries in a row have lowered the objective
 
     @classmethod
     def at(cls, params: Params, rows: Rows, poses: int) -> Self:
@@ -112,11 +112,13 @@ class State(PyTree):
             total=jnp.array(-jnp.inf, dtype),
             penalty=jnp.zeros((), dtype),
             usage=jnp.zeros((c, poses), dtype),
-            worth=jnp.zeros(k, dtype),
+            elbo_gain=jnp.zeros(k, dtype),
             target=params,
-            fold=Fold(mixing=jnp.zeros((c, k, j), dtype), log_scale=jnp.zeros((c, k), dtype)),
-            pace=jnp.ones((), dtype),
-            refusals=jnp.zeros((), jnp.int32),
+            expansion=Expansion(
+                mixing=jnp.zeros((c, k, j), dtype), log_scale=jnp.zeros((c, k), dtype)
+            ),
+            step_size=jnp.ones((), dtype),
+            rejections=jnp.zeros((), jnp.int32),
         )
 
     def restarted(self, params: Params, rows: Rows | None = None) -> Self:

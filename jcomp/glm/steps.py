@@ -17,19 +17,19 @@ from .._data import Samples
 from ..linalg import safe_divide
 from . import line_search, mstep, mstep_posed
 from .chunks import Chunk, over_chunks
-from .elbo import Aligned
-from .elbo_posed import Posed
-from .estep import View, shared_out
-from .expansion import folded
+from .elbo import PlainElbo
+from .elbo_posed import PosedElbo
+from .estep import Elbo, with_responsibilities
+from .expansion import expanded
 from .model import Model
 from .state import Params, Rows, State
 
 _STEADIEST = 1e4  # the largest θ or flux shape, over the counts that it acts on
 
 
-def view_of(model: Model, params: Params) -> View:
+def elbo_of(model: Model, params: Params) -> Elbo:
     """Return the samples' side of a model."""
-    return (Aligned if model.transforms is None else Posed).of(model, params)
+    return (PlainElbo if model.transforms is None else PosedElbo).of(model, params)
 
 
 def features_of(model: Model) -> Any:
@@ -44,28 +44,28 @@ def advance(samples: Samples, model: Model, state: State, starting: Any = False)
     penalty, better = _judged(model, state, params, statistics["total"], starting)
     return branch(
         better,
-        lambda: _accepted(model, params, rows, statistics, penalty, state.pace, starting),
-        lambda: _refused(state),
+        lambda: _accepted(model, params, rows, statistics, penalty, state.step_size, starting),
+        lambda: _rejected(state),
     )
 
 
 @elementwise
 def expect(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Rows, dict]:
     """Improve one batch's rows, and gather what the features need of them."""
-    view, rows = view_of(model, params), jax.tree.map(lambda leaf: leaf[counts.index], rows)
+    elbo, rows = elbo_of(model, params), jax.tree.map(lambda leaf: leaf[counts.index], rows)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Rows, dict]:
-        rows, fit = view.improved(data := view.observe(chunk), rows)
-        rows = shared_out(rows, params.log_weights, chunk)
-        statistics = view.statistics(data, rows, fit)
+        rows, evaluation = elbo.improved(data := elbo.observe(chunk), rows)
+        rows = with_responsibilities(rows, params.log_weights, chunk)
+        statistics = elbo.statistics(data, rows, evaluation)
         if params.log_shape is not None:
-            statistics["shape"] = (rows.share[..., None] * fit.shape).sum((0, 1))
+            statistics["shape"] = (rows.responsibility[..., None] * evaluation.shape).sum((0, 1))
         return rows, statistics
 
     def constant(log_shape: Array) -> Float[Array, " n"]:
-        return view_of(model, params.replace(log_shape=log_shape)).constant(counts)
+        return elbo_of(model, params.replace(log_shape=log_shape)).constant(counts)
 
-    rows, statistics = over_chunks(one, counts, rows, view.width)
+    rows, statistics = over_chunks(one, counts, rows, elbo.width)
     if (at := params.log_shape) is not None:
         constants, slopes = jax.jvp(constant, (at,), (jnp.ones_like(at),))
         rows = rows.replace(constant=constants)
@@ -77,12 +77,12 @@ def expect(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Ro
 @compiled
 def _tried(model: Model, state: State) -> tuple[Params, Rows]:
     params = jax.tree.map(
-        lambda x, y: line_search.toward(x, y, state.pace), state.params, state.target
+        lambda x, y: line_search.toward(x, y, state.step_size), state.params, state.target
     )
-    fold = jax.tree.map(lambda x: state.pace * x, state.fold)
-    basis, rows = folded(params.basis, state.rows, fold)
+    expansion = jax.tree.map(lambda x: state.step_size * x, state.expansion)
+    basis, rows = expanded(params.basis, state.rows, expansion)
     params = params.replace(basis=basis, log_weights=jax.nn.log_softmax(params.log_weights))
-    return features_of(model).rescaled(params, fold.log_scale), rows
+    return features_of(model).rescaled(params, expansion.log_scale), rows
 
 
 @compiled
@@ -102,32 +102,34 @@ def _accepted(
     rows: Rows,
     statistics: dict[str, Array],
     penalty: Float[Array, ""],
-    pace: Float[Array, ""],
+    step_size: Float[Array, ""],
     starting: Any,
 ) -> State:
     features = features_of(model)
-    params, target, fold = features.propose(model, params, rows, statistics, starting)
+    params, target, expansion = features.propose(model, params, rows, statistics, starting)
     if params.log_shape is not None:
         target = target.replace(log_shape=_shape_step(model, params.log_shape, statistics["shape"]))
-    gains = rows.share[..., None] * (rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var) / 2
+    each = rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var
+    gains = rows.responsibility[..., None] * each / 2
     return State(
         params=params,
         rows=rows,
         total=statistics["total"],
         penalty=jnp.where(starting, features.penalty(model, params), penalty),
         usage=statistics["usage"],
-        worth=gains.sum((0, 1)) - features.costs(model, params, statistics),
+        elbo_gain=gains.sum((0, 1)) - features.costs(model, params, statistics),
         target=target,
-        fold=fold,
-        pace=line_search.next_step_size(pace, True),
-        refusals=jnp.zeros((), jnp.int32),
+        expansion=expansion,
+        step_size=line_search.next_step_size(step_size, True),
+        rejections=jnp.zeros((), jnp.int32),
     )
 
 
 @compiled
-def _refused(state: State) -> State:
+def _rejected(state: State) -> State:
     return state.replace(
-        pace=line_search.next_step_size(state.pace, False), refusals=state.refusals + 1
+        step_size=line_search.next_step_size(state.step_size, False),
+        rejections=state.rejections + 1,
     )
 
 

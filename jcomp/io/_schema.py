@@ -93,11 +93,22 @@ SCHEMA = {
     ),
     "glm.Info": Entry(glm.Info, "log_likelihood objective converged steps restarts valid survey"),
     "glm.State": Entry(
-        state.State, "params rows total penalty usage worth target fold pace refusals"
+        state.State,
+        "params rows total penalty usage worth target fold pace refusals",
+        attributes={
+            "worth": "elbo_gain",
+            "fold": "expansion",
+            "pace": "step_size",
+            "refusals": "rejections",
+        },
     ),
     "glm.Params": Entry(state.Params, "basis log_weights log_uncertainty log_strength log_shape"),
-    "glm.Rows": Entry(state.Rows, "design log_var log_size pull pace value constant share"),
-    "glm.Fold": Entry(state.Fold, "mixing log_scale"),
+    "glm.Rows": Entry(
+        state.Rows,
+        "design log_var log_size pull pace value constant share",
+        attributes={"pull": "prior_precision", "pace": "step_size", "share": "responsibility"},
+    ),
+    "glm.Fold": Entry(state.Expansion, "mixing log_scale"),
     "Transforms": Entry(
         transforms.Transforms,
         "shape latent_shape parameters boundary interpolation maps table every_shift",

@@ -17,14 +17,14 @@ def eigen_tangents(
 ) -> tuple[Float[Array, " k"], Float[Array, "p k"]]:
     """Return how eigenpairs move within their own span, given change = Vᵀ dM V.
 
-    Vectors whose eigenvalues agree to rounding have no preferred basis, and do not turn.
+    Vectors whose eigenvalues agree to rounding have no preferred basis, and do not rotate.
     """
     gaps = values[None, :] - values[:, None]
     sizes = jnp.abs(values)
     eps = jnp.finfo(values.dtype).eps
     tied = jnp.abs(gaps) <= 64 * eps * (sizes[None, :] + sizes[:, None] + eps * sizes.max())
-    turn = change * jnp.where(tied, 0, 1 / jnp.where(tied, 1, gaps))
-    return jnp.diagonal(change), matmul(vectors, turn)
+    rotation = change * jnp.where(tied, 0, 1 / jnp.where(tied, 1, gaps))
+    return jnp.diagonal(change), matmul(vectors, rotation)
 
 
 @jax.custom_jvp

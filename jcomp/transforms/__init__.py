@@ -3,8 +3,8 @@
 Conventions, for all sets:
 
 - Axes are array axes: (row, column) for an image.
-- A member moves the content at latent position u to A u + t, with both positions measured from
-  the center of their image, `(size - 1) / 2`.
+- A transformation moves the content at latent position u to A u + t, with both positions
+  measured from the center of their image, `(size - 1) / 2`.
 - Offsets t have the sign of `numpy.roll`. Angles are in degrees, with the sense of `numpy.rot90`
   and `scipy.ndimage.rotate`.
 - `boundary="pad"` makes the latent image just large enough that every observed pixel has a

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.advice import Advice
 from .compose import as_shape, check_sampling, from_maps, on_device
-from .loading import check_invertible, contract, namespace, per_member
+from .loading import check_invertible, contract, namespace, per_transformation
 from .maps import Affine, Field, inverse
 from .sets import Transforms
 from .tables import check_size
@@ -64,8 +64,8 @@ def shifts(
             f"Cyclic shifts of radius {radius} repeat on {shape}. For all of them, use radius=None."
         )
     counts = np.floor(radii / step + 1e-9).astype(int).tolist()
-    members = math.prod(2 * count + 1 for count in counts)
-    check_size(members, len(shape) ** 2 if step == 1 else math.prod(shape), 1)
+    total = math.prod(2 * count + 1 for count in counts)
+    check_size(total, len(shape) ** 2 if step == 1 else math.prod(shape), 1)
     offsets = _combinations([np.arange(-count, count + 1) for count in counts]) * step
     if step == 1:
         return _whole_shifts(shape, offsets, boundary, interpolation, tuple(counts))
@@ -107,9 +107,9 @@ def shears(
 
     Args:
         shape: (rows, columns).
-        amounts: For each member, how many pixels the top row moves to the right of the bottom one.
+        amounts: For each shear, how many pixels the top row moves to the right of the bottom one.
         boundary: `"pad"`, `"wrap"` or `"zero"`.
-        offsets: For each member, how many pixels the middle moves to the right; by default 0.
+        offsets: For each shear, how many pixels the middle moves to the right; by default 0.
         interpolation: `"nearest"` moves each row by whole pixels, as the paper's model needs.
             `"linear"` interpolates.
 
@@ -120,14 +120,14 @@ def shears(
         [[0, 0, 1], [0, 1, 0], [1, 0, 0]]
     """
     shape = _plane(shape, "shears")
-    amounts = per_member("amounts", amounts)
+    amounts = per_transformation("amounts", amounts)
     xp = namespace(amounts, offsets)
     zero, one = xp.zeros_like(amounts), xp.ones_like(amounts)
     slope = amounts / max(shape[0] - 1, 1)
     parameters = {"shears": amounts}
     moves = np.zeros((len(amounts), 2))
     if offsets is not None:
-        if len(offsets := per_member("offsets", offsets)) != len(amounts):
+        if len(offsets := per_transformation("offsets", offsets)) != len(amounts):
             raise ValueError(f"There are {len(amounts)} amounts but {len(offsets)} offsets.")
         moves = parameters["offsets"] = xp.stack([zero, offsets], -1)
     maps = Affine(matrices=_two_by_two(one, zero, slope, one), translations=-moves)
@@ -150,7 +150,7 @@ def rotations(
         >>> transforms.rotations((2, 2), [90]).apply([[1, 2], [3, 4]]).tolist()
         [[[2.0, 4.0], [1.0, 3.0]]]
     """
-    shape, angles = _plane(shape, "rotations"), per_member("angles", angles)
+    shape, angles = _plane(shape, "rotations"), per_transformation("angles", angles)
     xp = namespace(angles)
     cos, sin = xp.cos(xp.radians(angles)), xp.sin(xp.radians(angles))
     maps = _linear(_two_by_two(cos, sin, -sin, cos))
@@ -161,7 +161,7 @@ def scalings(
     shape: Sequence[int], scales: ArrayLike, boundary: str = "pad", *, interpolation: str = "linear"
 ) -> Transforms:
     """Make magnifications about the center; a scale above 1 enlarges. Parameter: `scales`."""
-    shape, scales = as_shape(shape), per_member("scales", scales)
+    shape, scales = as_shape(shape), per_transformation("scales", scales)
     checks.in_range("scales", scales, 0, strict=True)
     maps = _linear(np.eye(len(shape))[None] / scales[:, None, None])
     return from_maps(maps, shape, {"scales": scales}, boundary, interpolation)
@@ -200,9 +200,11 @@ def affine(
     """
     shape = as_shape(shape)
     d = len(shape)
-    matrices = per_member("matrices", matrices, (d, d))
+    matrices = per_transformation("matrices", matrices, (d, d))
     offsets = (
-        np.zeros((len(matrices), d)) if offsets is None else per_member("offsets", offsets, (d,))
+        np.zeros((len(matrices), d))
+        if offsets is None
+        else per_transformation("offsets", offsets, (d,))
     )
     if len(offsets) != len(matrices):
         raise ValueError(f"There are {len(matrices)} matrices but {len(offsets)} offsets.")
@@ -234,7 +236,7 @@ def warps(
         latent_shape: Fixes the latent image's size. Beyond it, `"pad"` repeats the edge.
     """
     shape = as_shape(shape)
-    fields = per_member("displacements", displacements, (*shape, len(shape)))
+    fields = per_transformation("displacements", displacements, (*shape, len(shape)))
     maps, parameters = Field(displacements=fields), {"displacements": fields}
     return from_maps(maps, shape, parameters, boundary, interpolation, latent_shape)
 

@@ -48,8 +48,8 @@ def from_maps(
 ) -> Transforms:
     """Choose the latent image's size, and tabulate the maps.
 
-    With a radius, the members end in all whole-pixel shifts up to it. Only the unshifted ones are
-    tabulated then, on a canvas that holds the others.
+    With a radius, the transformations end in all whole-pixel shifts up to it. Only the unshifted
+    ones are tabulated then, on a canvas that holds the others.
     """
     check_sampling(boundary, interpolation)
     lags, canvas = math.prod(2 * r + 1 for r in radius or ()), shape
@@ -104,14 +104,14 @@ def product(
     interpolation: str | None = None,
     latent_shape: Sequence[int] | None = None,
 ) -> Transforms:
-    """Combine every member of each set: the first set acts first, and its index varies slowest.
+    """Combine the sets in every way: the first set acts first, and its index varies slowest.
 
     The maps are composed before any pixel is read, so an image is interpolated once and nothing
     is lost at an intermediate edge. The parameters of all sets are kept; a repeated name gets a
     suffix, as in `offsets_2`.
 
     If the last set is `shifts` by whole pixels up to a radius, the product needs no table of
-    every member, and can be large: `product(flips, rotations, shifts)` suits particles.
+    every transformation, and can be large: `product(flips, rotations, shifts)` suits particles.
 
     Args:
         *sets: Sets of the same shape, from any function but `from_matrices`.
@@ -121,8 +121,8 @@ def product(
 
     Examples:
         >>> from jcomp import transforms
-        >>> turns = transforms.rotations((8, 8), [0, 90])
-        >>> poses = transforms.product(turns, transforms.shifts((8, 8), 1))
+        >>> rotations = transforms.rotations((8, 8), [0, 90])
+        >>> poses = transforms.product(rotations, transforms.shifts((8, 8), 1))
         >>> len(poses), poses.angles[9].item(), poses.offsets[9].tolist()
         (18, 90.0, [-1, -1])
     """
@@ -132,7 +132,7 @@ def product(
     if any(part.shape != shape for part in sets):
         raise ValueError(f"The sets must share one shape, not {[part.shape for part in sets]}.")
     if boundary is None:
-        # A set whose members stay within the image, such as flips, suits any boundary.
+        # A set whose transformations stay within the image, such as flips, suits any boundary.
         chosen = {s.boundary for s in sets if s.boundary != "pad" or s.latent_shape != shape}
         if len(chosen) > 1:
             raise ValueError(f"The sets have boundaries {sorted(chosen)}: pass boundary=.")
@@ -146,8 +146,8 @@ def product(
     check_size(math.prod(sizes), math.prod(shape) if radius is None else len(shape) ** 2, 1)
 
     parameters: dict[str, Any] = {}
-    members = np.indices(sizes).reshape(len(sets), -1)
-    for position, (part, index) in enumerate(zip(sets, members, strict=True), 1):
+    places = np.indices(sizes).reshape(len(sets), -1)
+    for position, (part, index) in enumerate(zip(sets, places, strict=True), 1):
         for name, values in part.parameters.items():
             key = f"{name}_{position}" if name in parameters else name
             parameters[key] = namespace(values).asarray(values)[index]

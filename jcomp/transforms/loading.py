@@ -34,7 +34,7 @@ def contract(subscripts: str, *operands: Any) -> Any:
     return np.einsum(subscripts, *map(as_array, operands), optimize=True)
 
 
-def per_member(name: str, values: Any, each: tuple[int, ...] = ()) -> Any:
+def per_transformation(name: str, values: Any, each: tuple[int, ...] = ()) -> Any:
     """Return a finite parameter that has an entry of shape `each` for each transformation."""
     array = as_array(values)
     if array.ndim == 0 or array.shape[1:] != each or len(array) == 0:
@@ -71,7 +71,7 @@ def on_pixels(indices: Any) -> bool:
 
 
 def only_copies(indices: Any, shares: Any) -> bool:
-    """Tell whether each member is known to copy each latent pixel at most once, unscaled."""
+    """Tell whether a table is known to copy each latent pixel once at most for each l, unscaled."""
     if is_traced(indices, shares):
         return False
     if shares.shape[-1] > 1 or not ((shares == 0) | (shares == 1)).all():

@@ -40,11 +40,11 @@ class Affine(PyTree):
     translations: Any
 
     def sources(self, shape: tuple[int, ...]) -> Any:
-        """Return the source of every pixel under every member, as (L, N, d)."""
+        """Return the source of every pixel under every transformation, as (L, N, d)."""
         return self.at(grid(shape))
 
     def at(self, positions: Any) -> Any:
-        """Map (P, d) positions by every member, giving (L, P, d)."""
+        """Map (P, d) positions by every transformation, giving (L, P, d)."""
         moved = contract("lij,pj->lpi", self.matrices, positions)
         return moved + as_array(self.translations)[:, None]
 
@@ -55,12 +55,12 @@ class Field(PyTree):
     displacements: Any
 
     def sources(self, shape: tuple[int, ...]) -> Any:
-        """Return the source of every pixel under every member, as (L, N, d)."""
+        """Return the source of every pixel under every transformation, as (L, N, d)."""
         flat = as_array(self.displacements).reshape(len(self.displacements), -1, len(shape))
         return grid(shape)[None] - flat
 
     def at(self, positions: Any) -> Any:
-        """Map (P, d) positions by every member; the field is linear between pixels."""
+        """Map (P, d) positions by every transformation; the field is linear between pixels."""
         indices = list((positions + center(self.displacements.shape[1:-1])[None]).T)
 
         def look_up(component: Any) -> Any:

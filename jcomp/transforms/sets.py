@@ -19,14 +19,14 @@ from .tables import Table, check_size, shift_table, window_table
 class Transforms(PyTree):
     """L transformations Γ_l, each a few non-negative shares for every observed pixel.
 
-    Make one with the functions of this module. Each member's parameters are arrays with a leading
-    axis of L, and can be read as attributes: `.offsets`, `.angles`, `.scales`, `.shears`,
+    Make one with the functions of this module. Each transformation's parameters are arrays with a
+    leading axis of L, and can be read as attributes: `.offsets`, `.angles`, `.scales`, `.shears`,
     `.flipped`.
 
     Attributes:
         shape: The shape of an observed image.
         latent_shape: The shape of the latent image.
-        parameters: The members' parameters, by name.
+        parameters: The transformations' parameters, by name.
         boundary: `"pad"`, `"wrap"` or `"zero"`.
         interpolation: `"nearest"` or `"linear"`.
     """
@@ -38,7 +38,9 @@ class Transforms(PyTree):
     interpolation: str = static()
     maps: Affine | Field | None  # None for a set given as matrices
     table: Table | None  # whole-pixel shifts do without one, also as the last part of a product
-    frames: Table | None = None  # that product's members with no shift, on a canvas with a margin
+    frames: Table | None = (
+        None  # that product's transformations with no shift, on a canvas with a margin
+    )
     every_shift: bool = static(default=False)
     radius: tuple[int, ...] | None = static(default=None)  # of all whole-pixel shifts up to it
     layout: str = static(default="table")  # which back end a model uses
@@ -59,7 +61,7 @@ class Transforms(PyTree):
         )
 
     def apply(self, latent: ArrayLike, index: ArrayLike | None = None) -> Float[Array, "..."]:
-        """Transform a latent image by every member, or by those that `index` selects.
+        """Transform a latent image by every transformation, or by those that `index` selects.
 
         Returns:
             An array of shape `(L, *shape)`, or `(*index.shape, *shape)`.
@@ -74,36 +76,36 @@ class Transforms(PyTree):
             raise ValueError(
                 f"The latent image must have shape {self.latent_shape}, not {latent.shape}."
             )
-        members = jnp.arange(len(self)) if index is None else jnp.asarray(index)
-        images = self._select(members.ravel()).gather(latent.reshape(-1, 1))
-        return images.reshape(*members.shape, *self.shape)
+        chosen = jnp.arange(len(self)) if index is None else jnp.asarray(index)
+        images = self._select(chosen.ravel()).gather(latent.reshape(-1, 1))
+        return images.reshape(*chosen.shape, *self.shape)
 
     def adjoint(self, images: ArrayLike, index: ArrayLike | None = None) -> Float[Array, "..."]:
         """Return Σ_l Γ_lᵀ images[l], the transpose of `apply` with the same `index`."""
         images = _as_float(images)
-        members = jnp.arange(len(self)) if index is None else jnp.asarray(index)
-        if images.shape != (expected := (*members.shape, *self.shape)):
+        chosen = jnp.arange(len(self)) if index is None else jnp.asarray(index)
+        if images.shape != (expected := (*chosen.shape, *self.shape)):
             raise ValueError(f"The images must have shape {expected}, not {images.shape}.")
-        table = self._select(members.ravel())
-        return table.scatter(images.reshape(members.size, -1, 1)).reshape(self.latent_shape)
+        table = self._select(chosen.ravel())
+        return table.scatter(images.reshape(chosen.size, -1, 1)).reshape(self.latent_shape)
 
     def _tabulated(self) -> Table:
-        """Return the table of all the members."""
-        return _every_member(self) if self.table is None else self.table
+        """Return the table of all the transformations."""
+        return _whole_table(self) if self.table is None else self.table
 
-    def _select(self, members: Array) -> Table:
-        """Return the table of these members."""
+    def _select(self, chosen: Array) -> Table:
+        """Return the table of these transformations."""
         if self.table is not None:
-            return jax.tree.map(lambda leaf: leaf[members], self.table)
+            return jax.tree.map(lambda leaf: leaf[chosen], self.table)
         if self.frames is not None:
-            check_size(len(members), math.prod(self.shape), self.frames.shares.shape[-1])
-            return window_table(self.frames, members, self.shape, self.radius)
-        check_size(len(members), math.prod(self.shape), 1)
-        return shift_table(self.offsets[members], self.shape, self.latent_shape, self.boundary)
+            check_size(len(chosen), math.prod(self.shape), self.frames.shares.shape[-1])
+            return window_table(self.frames, chosen, self.shape, self.radius)
+        check_size(len(chosen), math.prod(self.shape), 1)
+        return shift_table(self.offsets[chosen], self.shape, self.latent_shape, self.boundary)
 
 
 @compiled
-def _every_member(transforms: Transforms) -> Table:
+def _whole_table(transforms: Transforms) -> Table:
     return transforms._select(jnp.arange(len(transforms)))
 
 

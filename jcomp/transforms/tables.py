@@ -21,12 +21,12 @@ _FEW_TAPS = 4  # a reduction over so short an axis is far slower than adding the
 
 
 class Table(PyTree):
-    """Observed pixel i of member l is Σ_j shares[l, i, j] · latent[indices[l, i, j]]."""
+    """Observed pixel i of transformation l is Σ_j shares[l, i, j] · latent[indices[l, i, j]]."""
 
     indices: Int[Array, "..."]
     shares: Float[Array, "..."]
     latent_size: int = static()
-    copies: bool = static()  # each member copies each latent pixel at most once, unscaled
+    copies: bool = static()  # each transformation copies each latent pixel at most once, unscaled
 
     @classmethod
     def of(cls, indices: Any, shares: Any, latent_size: int) -> "Table":
@@ -38,7 +38,7 @@ class Table(PyTree):
 
     @classmethod
     def identity(cls, size: int) -> "Table":
-        """Make the table of one member that changes nothing."""
+        """Make the table of one transformation that changes nothing."""
         indices = jnp.arange(size, dtype=jnp.int32)[None, :, None]
         return cls(indices=indices, shares=jnp.ones(indices.shape), latent_size=size, copies=True)
 
@@ -67,12 +67,12 @@ class Table(PyTree):
         return jax.vmap(one)(self.indices, self.shares, observed)
 
 
-def check_size(members: int, pixels: int, taps: int) -> None:
+def check_size(count: int, pixels: int, taps: int) -> None:
     """Refuse a table that is too large, before any of it is allocated."""
-    if (entries := members * pixels * taps) > _MAX_ENTRIES:
+    if (entries := count * pixels * taps) > _MAX_ENTRIES:
         raise ValueError(
             Advice(
-                f"{members:,} transformations of {pixels:,} pixels need a table of "
+                f"{count:,} transformations of {pixels:,} pixels need a table of "
                 f"{8 * entries / 2**30:.1f} GiB; the limit is {8 * _MAX_ENTRIES / 2**30:.0f} GiB. "
                 "Whole-pixel shifts need none: alone (by FFT), or up to a radius as the last set "
                 "of a product.",
@@ -108,10 +108,10 @@ def canvas_of(shape: tuple[int, ...], radius: Any) -> tuple[int, ...]:
 
 
 @partial(compiled, static=(2, 3))
-def window_table(frames: Table, members: Array, shape: tuple[int, ...], radius: Any) -> Table:
-    """Tabulate members of frames × whole-pixel shifts, each a window on its frame's canvas."""
+def window_table(frames: Table, chosen: Array, shape: tuple[int, ...], radius: Any) -> Table:
+    """Tabulate some of frames × whole-pixel shifts, each a window on its frame's canvas."""
     lags, canvas = [2 * r + 1 for r in radius], canvas_of(shape, radius)
-    frame, *shift = jnp.unravel_index(members, (len(frames.indices), *lags))
+    frame, *shift = jnp.unravel_index(chosen, (len(frames.indices), *lags))
 
     def window(whole: Array, frame: Array, *shift: Array) -> Array:
         corner = [2 * r - each for r, each in zip(radius, shift, strict=True)]
