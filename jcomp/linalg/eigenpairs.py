@@ -50,6 +50,8 @@ def top_eigenpairs(
     goal = Goal(
         rank=rank, max_passes=max_passes, tol=tol, floor=floor, slack=slack, gives_up=gives_up
     )
+    # `custom_jvp` takes only arrays for leaves, and an operator that reads a stream has a function.
+    operator = jax.tree.map(lambda x: jax.tree_util.Partial(x) if callable(x) else x, operator)
     return _solve(operator, start, goal)
 
 
