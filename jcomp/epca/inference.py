@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 
 from .._base import checks
 from .._base.compiling import compiled
-from .._base.control import branch
-from .._base.pytree import is_traced
+from .._base.control import branch, if_needed
 from .._base.types import Data, Scalar, Sizes
 from .._counts import (
     Counts,
@@ -23,15 +22,16 @@ from .._counts import (
     sizes_as_fitted,
     sizing_of,
 )
+from .._counts.residuals import Residuals
 from .._data import Batch
 from ..families import declared
-from ..linalg import matmul, orthonormalize, safe_divide, safe_sqrt
+from ..linalg import Matrix, matmul, orthonormalize, safe_divide, safe_sqrt, solve_spd
 from .model import Model
-from .outliers import Screen, excesses, without
-from .prediction import factors
+from .outliers import OutlierTest, excesses, without
 from .shrinkage import squared_cosine
 
 _BATCH_ENTRIES = 2**23  # samples × rank², the size of the systems solved at a time
+_SAMPLES_AT_ONCE = 16  # each takes an array of features × rank
 
 
 def covariance(model: Model) -> Float[Array, "p p"]:
@@ -117,12 +117,12 @@ def _denoise(
     return jnp.where(clip, jnp.clip(signal, low, high), signal)
 
 
-def _prepared(batch: Batch, model: Model, screen: Screen | None, automatic: Any) -> Counts:
+def _prepared(batch: Batch, model: Model, test: OutlierTest | None, automatic: Any) -> Counts:
     """Set outliers aside, and attach size factors: the totals, if `automatic` is not None."""
     counts = separate(batch, model.mask)
-    if screen is not None:
+    if test is not None:
         nothing = counts.values.map(jnp.zeros_like)
-        found = branch(screen.limit < jnp.inf, lambda: excesses(counts, screen), lambda: nothing)
+        found = branch(test.limit < jnp.inf, lambda: excesses(counts, test), lambda: nothing)
         counts = without(counts, found)
     if automatic is None:
         return sized_relative(counts, model.size_reference)
@@ -132,19 +132,19 @@ def _prepared(batch: Batch, model: Model, screen: Screen | None, automatic: Any)
 
 
 def _of_batch(
-    batch: Batch, function: Callable, model: Model, screen: Any, automatic: Any, *args: Any
+    batch: Batch, function: Callable, model: Model, test: Any, automatic: Any, *args: Any
 ) -> Array:
-    return function(_prepared(batch, model, screen, automatic), model, *args)
+    return function(_prepared(batch, model, test, automatic), model, *args)
 
 
 @partial(compiled, static=1)
-def _screen(model: Model, automatic: bool) -> Screen:
+def _outlier_test(model: Model, automatic: bool) -> OutlierTest:
     """Judge new entries as the fit judged its own."""
     model = jax.lax.stop_gradient(model)
     noise, family = model.noise.ravel(), declared(model.family)
-    terms = family._terms(model.mean).reshape(3, -1)
+    terms = family._variance_terms(model.mean).reshape(3, -1)
     vectors = safe_divide(_flat(model, model.directions), safe_sqrt(noise)[None]).T
-    return Screen(
+    return OutlierTest(
         mean=model.mean.ravel(),
         vectors=orthonormalize(vectors * (model.spikes > 0)[None]),
         whitening_var=noise,
@@ -169,12 +169,11 @@ def _over_counts(function: Any, model: Model, counts: Any, size_factors: Any, *a
         batch_size=max(1, _BATCH_ENTRIES // max(model.rank, 1) ** 2),
     )
     automatic = isinstance(size_factors, str)
-    wanted = is_traced(model.outlier_limit) or float(model.outlier_limit) > 0
-    screen = _screen(model, automatic) if wanted else None
+    test = if_needed(model.outlier_limit, lambda: _outlier_test(model, automatic), lambda: None)
     # The family's own law is followed only where there are sizes for it to act on.
     model = model.replace(size_factors=sizing_of(size_factors))
     function = jax.tree_util.Partial(function)
-    return samples.collect(_of_batch, function, model, screen, automatic or None, *args)
+    return samples.collect(_of_batch, function, model, test, automatic or None, *args)
 
 
 def _check(model: Model) -> None:
@@ -183,3 +182,64 @@ def _check(model: Model) -> None:
 
 def _flat(model: Model, rows: Float[Array, "k ..."]) -> Float[Array, "k p"]:
     return rows.reshape(len(rows), math.prod(model.mean.shape))
+
+
+def factors(
+    counts: Counts, model: Model, loadings: Float[Array, "p k"], noise: Float[Array, " p"]
+) -> Float[Array, "n k"]:
+    """Predict z, if Y / s = mean + loadings z + an error that has this variance at s = 1."""
+    n, rank = len(counts.sizes), loadings.shape[1]
+    if rank == 0:
+        return jnp.zeros((n, 0), loadings.dtype)
+    filters = loadings * safe_divide(1, noise)[:, None]
+    alike = model.size_factors == "none" or declared(model.family)._proportional
+    evidence, gram, missing = (_alike if alike else _unlike)(counts, model, loadings, filters)
+
+    def less_the_missing(missing: Matrix) -> Float[Array, "n k k"]:
+        lost = jax.lax.map(lambda column: missing.dot(column[:, None] * filters), loadings.T)
+        return gram - lost.swapaxes(0, 1)
+
+    if missing is not None:
+        gram = jax.lax.cond(missing.entries.any(), less_the_missing, lambda _: gram, missing)
+    identity = jnp.eye(rank, dtype=gram.dtype)[None]
+    return solve_spd(identity + counts.sizes[:, None, None] * gram, evidence)
+
+
+def _alike(
+    counts: Counts, model: Model, loadings: Float[Array, "p k"], filters: Float[Array, "p k"]
+) -> tuple[Array, Array, Matrix | None]:
+    """Weigh the features alike in every sample: the error's variance falls as 1 / s for all."""
+    residuals = Residuals.of(counts, model.mean.ravel())
+    gram = matmul(loadings.T, filters)
+    return (
+        safe_sqrt(counts.sizes)[:, None] * residuals.dot(filters),
+        jnp.broadcast_to(gram, (len(counts.sizes), *gram.shape)),
+        counts.missing,
+    )
+
+
+def _unlike(
+    counts: Counts, model: Model, loadings: Float[Array, "p k"], filters: Float[Array, "p k"]
+) -> tuple[Array, Array, Matrix | None]:
+    """Weigh each feature of each sample by s V(mean) / V(s mean) besides."""
+    mean, sizes = model.mean.ravel(), counts.sizes
+    terms = declared(model.family)._variance_terms(model.mean).reshape(3, -1)
+
+    def relative(s: Array, terms: Array) -> Array:
+        usual = s * terms.sum(0)
+        return safe_divide(
+            usual, jnp.maximum(terms[0] + s * (terms[1] + s * terms[2]), 1e-3 * usual)
+        )
+
+    def weighed(matrix: Matrix) -> Matrix:
+        return matrix.map_at(lambda y, rows, columns: y * relative(sizes[rows], terms[:, columns]))
+
+    def if_complete(s: Array) -> tuple[Array, Array]:
+        own = filters * relative(s, terms)[:, None]
+        return matmul(mean, own), matmul(loadings.T, own)
+
+    expected, gram = jax.lax.map(if_complete, sizes, batch_size=_SAMPLES_AT_ONCE)
+    missing = None if counts.missing is None else weighed(counts.missing)
+    if missing is not None:
+        expected -= missing.dot(mean[:, None] * filters)
+    return weighed(counts.values).dot(filters) - sizes[:, None] * expected, gram, missing

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
-from .._counts.moments import Moments
+from .._base.pytree import PyTree, static
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import Samples
-from ..linalg import Eigenpairs, block_width, top_eigenpairs
+from ..linalg import Eigenpairs, top_eigenpairs
 from .shrinkage import edge
 
 
@@ -35,45 +33,38 @@ class Solver(PyTree):
     """The eigensolver's settings."""
 
     rank: int = static()
-    surveyed: int = static()  # how many pairs are kept, in case the rank is too low
+    kept: int = static()  # how many pairs are kept, in case the rank is too low
     max_passes: int = static()
     tol: Any
-    key: Array | None
+    start: Any  # random columns, enough for the kept pairs
     slack: Any = 0.0
 
     @property
     def widened(self) -> "Solver":
-        """Settings that converge all the pairs that a survey looks at."""
-        return self.replace(rank=self.surveyed)
+        """Settings that converge all the pairs that the noise is measured around."""
+        return self.replace(rank=self.kept)
 
     def loosened(self, exact: Any) -> "Solver":
         """Return settings for a spectrum that only leads to the next one, unless it is `exact`."""
         return self.replace(tol=self.tol ** (0.5 + 0.5 * exact))
 
-    def solve(self, residuals: Samples, moments: Moments, gives_up: bool = False) -> Eigenpairs:
+    def solve(
+        self, residuals: Samples, moments: FeatureMoments, gives_up: bool = False
+    ) -> Eigenpairs:
         """Return the top eigenpairs of S_h + I."""
         whitener, floor = _scales(moments)
-        start = _noise(self.key, (len(whitener), block_width(self.surveyed)), residuals.dtype)
         operator = Whitened(samples=residuals, whitener=whitener)
         limits = {"tol": self.tol, "max_passes": self.max_passes, "floor": floor}
         return top_eigenpairs(
-            operator, start, self.rank, slack=self.slack, gives_up=gives_up, **limits
+            operator, self.start, self.rank, slack=self.slack, gives_up=gives_up, **limits
         )
 
 
-def noise_edge(moments: Moments) -> Float[Array, ""]:
+def noise_edge(moments: FeatureMoments) -> Float[Array, ""]:
     """Return the largest eigenvalue of the family's noise, in large samples."""
     return _scales(moments)[1]
 
 
-def _noise(key: Array | None, shape: tuple[int, int], dtype: np.dtype) -> Any:
-    if key is not None and is_traced(key):
-        return jax.random.normal(key, shape, dtype)
-    with jax.ensure_compile_time_eval():  # NumPy spares compiling a generator
-        seed = 0 if key is None else np.asarray(jax.random.key_data(key))
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
-
-
 @compiled
-def _scales(moments: Moments) -> tuple[Float[Array, " p"], Float[Array, ""]]:
+def _scales(moments: FeatureMoments) -> tuple[Float[Array, " p"], Float[Array, ""]]:
     return moments.whitener, jnp.asarray(edge(moments.gamma))

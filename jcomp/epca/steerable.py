@@ -5,6 +5,7 @@ PCA". If the distribution does not change under rotation and reflection, the mea
 radius alone, and the covariance splits into one small block for each angular frequency.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -16,19 +17,72 @@ from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.compiling import compiled
+from .._base.pytree import PyTree
 from .._base.types import Data, Sizes
-from .._counts.moments import Moments, check_rank, measure, read
+from .._counts.loading import check_rank, measure, read
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import on_own_mesh
 from ..families import Family
-from ..linalg import eigh, einsum
+from ..linalg import eigh, einsum, matmul, safe_divide, solve_spd
 from .diagnostics import Info
-from .fitting import check_options
+from .loading import Basis, basis_for, check_options
 from .model import Model
-from .rings import Basis, Polar, RadialAverage
 from .shrinkage import Shrinker, edge, finite_edge
 from .stages import Spikes
 from .summary import dispersion, summarize
+
+_SAMPLED = 2.0  # a ring of radius r resolves angular frequencies up to this times r
+
+
+class Polar:
+    """The radius and angle of each pixel about a center."""
+
+    def __init__(self, shape: tuple[int, ...], center: Any) -> None:
+        if len(shape) != 2:
+            raise ValueError(f"fit_steerable needs (n, rows, columns), not samples of {shape}.")
+        last = np.array(shape) - 1
+        center = last / 2 if center is None else np.asarray(center, float)
+        if center.shape != (2,) or not ((center >= 0) & (center <= last)).all():
+            raise ValueError(
+                f"center must be (row, column) within the image {shape}, not {center}."
+            )
+        rows, columns = np.indices(shape).reshape(2, -1) - center[:, None]
+        self.radius, self.angle = np.hypot(rows, columns), np.arctan2(rows, columns)
+        self.reach = min(*center, *(last - center)) + 0.5  # of the largest whole circle
+
+    def hats(self, spacing: float, reach: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the radii of evenly spaced triangular functions, and their values as columns."""
+        knots = spacing * np.arange(math.ceil(reach / spacing) + 1)
+        return knots, np.maximum(1 - np.abs(self.radius[:, None] - knots) / spacing, 0)
+
+    def functions(self, spacing: float, max_frequency: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the radial functions for each frequency k, and cos kθ and sin kθ."""
+        knots, hats = self.hats(spacing, self.reach)
+        k = np.arange(min(max_frequency, int(_SAMPLED * knots[-1])) + 1)
+        inside = (self.radius <= self.reach)[:, None] & ((self.radius > 0)[:, None] | (k == 0))
+        radial = inside[..., None] * hats[:, None] * (k[:, None] <= _SAMPLED * knots)
+        waves = np.stack([wave(np.outer(self.angle, k)) for wave in (np.cos, np.sin)], -1)
+        return radial, waves
+
+
+class RadialAverage(PyTree):
+    """Pools sums and exposure into a function of radius, linear between knots."""
+
+    hats: Any
+
+    def __call__(
+        self, sums: Float[Array, " p"], exposure: Float[Array, " p"]
+    ) -> Float[Array, " p"]:
+        """Fit by least squares, which keeps a central peak, staying near each ring's own mean."""
+        totals, mass = matmul(sums, self.hats), matmul(exposure, self.hats)
+        local = safe_divide(totals, mass)
+        normal = matmul(self.hats.T * exposure[None], self.hats)
+        precision = 1e-2 * mass + (mass <= 0)
+        knots = solve_spd(normal + jnp.diag(precision), totals + precision * local)
+        # Least squares can overshoot past zero where counts are rare.
+        ends = local / 2, local * 2
+        return matmul(self.hats, jnp.clip(knots, jnp.minimum(*ends), jnp.maximum(*ends)))
 
 
 @on_own_mesh
@@ -78,7 +132,7 @@ def fit_steerable(
     polar = Polar(samples.shape, center)
     rings = RadialAverage(hats=polar.hats(1.0, polar.radius.max())[1].astype(np.float32))
     samples, moments = measure(samples, design, rings)
-    basis = polar.basis(spacing, max_frequency, mask, samples.dtype)
+    basis = basis_for(*polar.functions(spacing, max_frequency), mask, samples.dtype)
     if rank is None:
         check_rank(rank, samples, moments)
     elif rank > (most := basis.capacity):
@@ -90,7 +144,7 @@ def fit_steerable(
 
 
 def _block_covariances(
-    residuals: Residuals, moments: Moments, basis: Basis
+    residuals: Residuals, moments: FeatureMoments, basis: Basis
 ) -> Float[Array, "k m m"]:
     functions = moments.whitener[:, None] * jax.lax.collapse(basis.functions, 1)
     coefficients = residuals.dot(functions).reshape(-1, *basis.functions.shape[1:])
@@ -99,7 +153,7 @@ def _block_covariances(
 
 
 def _select(
-    moments: Moments,
+    moments: FeatureMoments,
     basis: Basis,
     blocks: Array,
     rank: int | None,
@@ -123,7 +177,7 @@ def _decompose(blocks: Float[Array, "k m m"]) -> tuple[Float[Array, "k m"], Floa
 
 @partial(compiled, static=(6, 7, 8))
 def _finish(
-    moments: Moments,
+    moments: FeatureMoments,
     basis: Basis,
     values: Float[Array, "k m"],
     vectors: Float[Array, "k m m"],

@@ -10,20 +10,18 @@ from .. import _em
 from .._base import checks
 from .._base.advice import Advice
 from .._base.types import Data, Key, Scalar, Sizes
-from .._counts.moments import check_rank
+from .._counts.loading import check_rank
 from .._data import on_own_mesh
 from .._em import OTHER_OPTIONS, Progress
 from ..families import Family
 from ..transforms import Transforms
 from .algorithm import Algorithm, pruned
-from .covariates import many_numbers
-from .diagnostics import Info
+from .diagnostics import Info, survey
 from .inference import match_of, solve
+from .loading import learns_theta, many_numbers, pose_problem
 from .model import Model
-from .problem import learns_theta, pose_problem
 from .readout import model_of, with_axes
 from .state import State
-from .survey import survey
 
 _MAX_RANK, _MAX_RANK_WITH_POSES = 30, 6
 
@@ -52,8 +50,8 @@ def fit(
 ) -> tuple[Model, Info]:
     """Find the components of the logarithm of counts' rates and, if need be, each sample's pose.
 
-    Raises a bound on the `Model`'s likelihood, which never falls. With an integer rank it works
-    under `jit`, `vmap` and `grad`.
+    Maximizes the ELBO, a lower bound on the `Model`'s likelihood, which never falls. With an
+    integer rank it works under `jit`, `vmap` and `grad`.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
@@ -140,7 +138,7 @@ def fit(
         model,
         rows,
         match_of(model, rows, poses),
-        state.worth,
+        state.elbo_gain,
         capped=jax.device_put(rank is None and most > model.rank == max_rank),
         fractional=moments.fractional,
         faulty=faulty,

@@ -14,10 +14,9 @@ from .._base.compiling import compiled
 from .._base.types import Key
 from .._data import per_sample
 from ..linalg import einsum
-from .covariates import encoded_for, standardized
-from .inference import checked_sizes
+from .covariates import standardized
+from .loading import checked_sizes, encoded_for
 from .model import Model, check_model
-from .noise import noise_of
 
 
 def sample(
@@ -64,7 +63,7 @@ def _sample(
     cluster = jax.random.categorical(keys[1], model.log_weights.reshape(-1), shape=(n,))
     logs = einsum("nc,nj,cmj->nm", jax.nn.one_hot(cluster, len(basis), dtype=dtype), design, basis)
     if transforms is None:
-        rates = noise_of(model.family, model.used.shape, dtype).expected(logs, 0)
+        rates = model.family._per_feature(model.used.shape, dtype)._expected(logs, 0)
         rates = jnp.where(model.used.reshape(1, -1), rates, model.average.reshape(1, -1))
     else:
         rates = jnp.exp(logs)
@@ -72,8 +71,8 @@ def _sample(
     if transforms is not None and transform:
         assert model.flux_shape is not None
         rates *= families.Gamma(model.flux_shape).sample(keys[2], jnp.ones((n, 1), dtype))
-        members = jax.random.randint(keys[3], (n,), 0, len(transforms))
-        rates = jax.vmap(transforms.apply)(rates.reshape(n, *transforms.latent_shape), members)
+        poses = jax.random.randint(keys[3], (n,), 0, len(transforms))
+        rates = jax.vmap(transforms.apply)(rates.reshape(n, *transforms.latent_shape), poses)
     else:
         rates = rates.reshape(n, *model._latent_shape)
     return model.family.sample(keys[4], rates).astype(dtype) if noise else rates

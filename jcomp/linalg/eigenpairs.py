@@ -4,7 +4,6 @@ Rounding blurs every eigenvalue by the type's epsilon times the largest. Where t
 beside a bulk of size 1, the largest pairs are locked and the rest are found again without them.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,10 +12,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled
-from .._base.control import loop
-from .._base.pytree import PyTree, is_traced
+from .._base.control import if_needed, loop
+from .._base.pytree import PyTree
 from .decompositions import eigen_tangents
-from .elementary import matmul, safe_divide
+from .elementary import matmul
+from .iterative import conjugate_gradients
 from .lanczos import Eigenpairs, Goal, Operator, lanczos, placeholders
 
 _BLUR = 1e-3  # the most rounding that is put up with; also the range that is locked at a time
@@ -50,7 +50,9 @@ def top_eigenpairs(
     goal = Goal(
         rank=rank, max_passes=max_passes, tol=tol, floor=floor, slack=slack, gives_up=gives_up
     )
-    return (_differentiable if is_traced(operator, start, goal) else _solve)(operator, start, goal)
+    # `custom_jvp` takes only arrays for leaves, and an operator that reads a stream has a function.
+    operator = jax.tree.map(lambda x: jax.tree_util.Partial(x) if callable(x) else x, operator)
+    return _solve(operator, start, goal)
 
 
 class _Deflated(PyTree):
@@ -68,23 +70,20 @@ def _without(vectors: Float[Array, "p k"], block: Any) -> Float[Array, "p b"]:
     return block - matmul(vectors, matmul(vectors.T, block))
 
 
+@jax.custom_jvp
 def _solve(operator: Operator, start: Any, goal: Goal) -> Eigenpairs:
-    traced = is_traced(operator, start, goal)
-
-    def again(state: tuple) -> tuple:
+    def one_round(state: tuple) -> tuple:
         pairs, locked, _ = state
-        rest = lanczos(_Deflated(operator=operator, vectors=_only(pairs, locked)), start, goal)
-        return _merged(pairs, locked, rest, goal)
+        remaining = if_needed(
+            locked.any(),
+            lambda: _Deflated(operator=operator, vectors=_only(pairs, locked)),
+            lambda: operator,
+        )
+        return _merged(pairs, locked, lanczos(remaining, start, goal), goal)
 
-    if traced:  # the loop takes the first round too, so that the solver is compiled once
-        nothing = placeholders(start)
-        state = nothing, jnp.zeros(len(nothing.values), bool), jnp.array(True)
-    else:
-        first = lanczos(operator, start, goal)
-        if np.asarray(first.values)[0] * np.finfo(start.dtype).eps <= _BLUR:
-            return first
-        state = _merged(placeholders(start), np.zeros(len(first.values), bool), first, goal)
-    return loop(lambda state: state[2], again, state, traced)[0]
+    nothing = placeholders(start)
+    state = nothing, np.zeros(len(nothing.values), bool), np.True_
+    return loop(lambda state: state[2], one_round, state, inputs=(operator, start, goal))[0]
 
 
 @compiled
@@ -108,14 +107,11 @@ def _merged(pairs: Eigenpairs, locked: Any, rest: Eigenpairs, goal: Goal) -> tup
     return merged, locked, blurred & ~locked.all() & (merged.passes < goal.max_passes)
 
 
-_differentiable = jax.custom_jvp(_solve)
-
-
-@_differentiable.defjvp
+@_solve.defjvp
 def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
     """Differentiate A v = λ v, and not the iterations that solved it."""
     operator, _, goal = primals
-    pairs, floor = _differentiable(*primals), goal.floor
+    pairs, floor = _solve(*primals), goal.floor
     values, vectors = pairs.values[: goal.rank], pairs.vectors[:, : goal.rank]
     _, change = jax.jvp(lambda moved: moved(vectors), (operator,), (tangents[0],))
     inside = matmul(vectors.T, change)
@@ -129,9 +125,16 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
         """Multiply column i by λ_i − A outside the span, and by λ_i within it."""
         return block * jnp.maximum(values, floor)[None, :] - outside(operator(outside(block)))
 
-    solve = partial(
-        _conjugate_gradients, scales=values, tol=goal.tol / 10, max_steps=10 * goal.max_passes
-    )
+    def solve(multiply: Operator, target: Float[Array, "p k"]) -> Float[Array, "p k"]:
+        return conjugate_gradients(
+            lambda rows: multiply(rows.T).T,
+            lambda rows: rows,
+            target.T,
+            10 * goal.max_passes,
+            tol=goal.tol / 10,
+            flat=64 * jnp.finfo(values.dtype).eps * jnp.abs(values),
+        ).T
+
     d_vectors += jax.lax.custom_linear_solve(shifted, outside(change), solve, symmetric=True)
     spare = len(pairs.values) - goal.rank
     return pairs, pairs.replace(
@@ -140,34 +143,3 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
         residual=jnp.zeros_like(pairs.residual),
         passes=np.zeros((), jax.dtypes.float0),
     )
-
-
-def _conjugate_gradients(
-    multiply: Operator,
-    target: Float[Array, "p k"],
-    *,
-    scales: Float[Array, " k"],
-    tol: Any,
-    max_steps: int,
-) -> Float[Array, "p k"]:
-    """Solve one positive definite system a column, halting any that proves singular."""
-    enough = tol**2 * (target**2).sum(0)
-    flat = 64 * jnp.finfo(target.dtype).eps * jnp.abs(scales)
-
-    def unfinished(state: tuple) -> Bool[Array, ""]:
-        *_, active, steps = state
-        return active.any() & (steps < max_steps)
-
-    def step(state: tuple) -> tuple:
-        solution, residual, direction, active, steps = state
-        image = multiply(direction)
-        curvature, error = (direction * image).sum(0), (residual**2).sum(0)
-        active &= curvature > flat * (direction**2).sum(0)
-        length = jnp.where(active, safe_divide(error, curvature), 0)[None, :]
-        solution, residual = solution + length * direction, residual - length * image
-        new_error = (residual**2).sum(0)
-        direction = residual + jnp.where(active, safe_divide(new_error, error), 0)[None] * direction
-        return solution, residual, direction, active & (new_error > enough), steps + 1
-
-    start = (jnp.zeros_like(target), target, target, jnp.ones(len(scales), bool), 0)
-    return jax.lax.while_loop(unfinished, step, start)[0]

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from .._base import checks
-from .._base.pytree import is_traced
-from .maps import Affine, Field, as_array, center, contract, grid, namespace
+from .loading import SNAP, as_array, contract, extent, namespace, on_pixels
+from .maps import Affine, Field, center, grid
 from .sets import Transforms
-from .tables import SNAP, canvas_of, check_size, sample_table
+from .tables import canvas_of, check_size, sample_table
 
 BOUNDARIES = ("pad", "wrap", "zero")
 INTERPOLATIONS = ("nearest", "linear")
@@ -48,8 +48,8 @@ def from_maps(
 ) -> Transforms:
     """Choose the latent image's size, and tabulate the maps.
 
-    With a radius, the members end in all whole-pixel shifts up to it. Only the unshifted ones are
-    tabulated then, on a canvas that holds the others.
+    With a radius, the transformations end in all whole-pixel shifts up to it. Only the unshifted
+    ones are tabulated then, on a canvas that holds the others.
     """
     check_sampling(boundary, interpolation)
     lags, canvas = math.prod(2 * r + 1 for r in radius or ()), shape
@@ -87,20 +87,13 @@ def _taps(maps: Affine | Field, shape: tuple[int, ...], interpolation: str) -> i
     """Foresee the table's depth from a corner of the image: two taps for each blended axis."""
     if interpolation == "nearest" or isinstance(maps, Field):
         return 1
-    if is_traced(maps):
-        return 2 ** len(shape)
     corner = np.minimum(np.tri(len(shape) + 1, len(shape), -1), np.array(shape) - 1)
-    indices = maps.at(corner - center(shape)) + center(shape)
-    return 2 ** int((np.abs(indices - indices.round()) > SNAP).any(axis=(0, 1)).sum())
+    indices = maps.at(corner - center(shape)) + center(shape)[None, None]
+    return 2 ** sum(not on_pixels(indices[..., axis]) for axis in range(len(shape)))
 
 
 def _padded(shape: tuple[int, ...], sources: Any, interpolation: str) -> tuple[int, ...]:
-    if is_traced(sources):
-        raise ValueError(
-            "The padding depends on parameters that are being traced. "
-            "Use affine, warps or product with latent_shape=, or another boundary."
-        )
-    reach = np.abs(sources).max(axis=(0, 1)) - center(shape)
+    reach = extent(sources) - center(shape)
     margins = np.floor(reach + 0.5 + SNAP) if interpolation == "nearest" else np.ceil(reach - SNAP)
     return tuple(size + 2 * max(0, int(m)) for size, m in zip(shape, margins, strict=True))
 
@@ -111,14 +104,14 @@ def product(
     interpolation: str | None = None,
     latent_shape: Sequence[int] | None = None,
 ) -> Transforms:
-    """Combine every member of each set: the first set acts first, and its index varies slowest.
+    """Combine the sets in every way: the first set acts first, and its index varies slowest.
 
     The maps are composed before any pixel is read, so an image is interpolated once and nothing
     is lost at an intermediate edge. The parameters of all sets are kept; a repeated name gets a
     suffix, as in `offsets_2`.
 
     If the last set is `shifts` by whole pixels up to a radius, the product needs no table of
-    every member, and can be large: `product(flips, rotations, shifts)` suits particles.
+    every transformation, and can be large: `product(flips, rotations, shifts)` suits particles.
 
     Args:
         *sets: Sets of the same shape, from any function but `from_matrices`.
@@ -128,8 +121,8 @@ def product(
 
     Examples:
         >>> from jcomp import transforms
-        >>> turns = transforms.rotations((8, 8), [0, 90])
-        >>> poses = transforms.product(turns, transforms.shifts((8, 8), 1))
+        >>> rotations = transforms.rotations((8, 8), [0, 90])
+        >>> poses = transforms.product(rotations, transforms.shifts((8, 8), 1))
         >>> len(poses), poses.angles[9].item(), poses.offsets[9].tolist()
         (18, 90.0, [-1, -1])
     """
@@ -139,7 +132,7 @@ def product(
     if any(part.shape != shape for part in sets):
         raise ValueError(f"The sets must share one shape, not {[part.shape for part in sets]}.")
     if boundary is None:
-        # A set whose members stay within the image, such as flips, suits any boundary.
+        # A set whose transformations stay within the image, such as flips, suits any boundary.
         chosen = {s.boundary for s in sets if s.boundary != "pad" or s.latent_shape != shape}
         if len(chosen) > 1:
             raise ValueError(f"The sets have boundaries {sorted(chosen)}: pass boundary=.")
@@ -153,8 +146,8 @@ def product(
     check_size(math.prod(sizes), math.prod(shape) if radius is None else len(shape) ** 2, 1)
 
     parameters: dict[str, Any] = {}
-    members = np.indices(sizes).reshape(len(sets), -1)
-    for position, (part, index) in enumerate(zip(sets, members, strict=True), 1):
+    places = np.indices(sizes).reshape(len(sets), -1)
+    for position, (part, index) in enumerate(zip(sets, places, strict=True), 1):
         for name, values in part.parameters.items():
             key = f"{name}_{position}" if name in parameters else name
             parameters[key] = namespace(values).asarray(values)[index]

@@ -12,33 +12,33 @@ from jaxtyping import Array, Float, Int
 
 from .._base.advice import Advice
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
-from .maps import center, namespace
+from .._base.pytree import PyTree, static
+from .loading import SNAP, namespace, on_pixels, only_copies
+from .maps import center
 
 _MAX_ENTRIES = 2**27  # 1 GiB of indices and shares
 _FEW_TAPS = 4  # a reduction over so short an axis is far slower than adding them in turn
-SNAP = 1e-4  # a position this close to a pixel is that pixel: cos 90° is not exactly 0
 
 
 class Table(PyTree):
-    """Observed pixel i of member l is Σ_j shares[l, i, j] · latent[indices[l, i, j]]."""
+    """Observed pixel i of transformation l is Σ_j shares[l, i, j] · latent[indices[l, i, j]]."""
 
     indices: Int[Array, "..."]
     shares: Float[Array, "..."]
     latent_size: int = static()
-    copies: bool = static()  # each member copies each latent pixel at most once, unscaled
+    copies: bool = static()  # each transformation copies each latent pixel at most once, unscaled
 
     @classmethod
     def of(cls, indices: Any, shares: Any, latent_size: int) -> "Table":
         """Make a table, and find out whether it only copies."""
-        copies = not is_traced(shares, indices) and _only_copies(indices, shares)
+        copies = only_copies(indices, shares)
         with jax.ensure_compile_time_eval():
             indices, shares = jnp.asarray(indices, jnp.int32), jnp.asarray(shares)
         return cls(indices=indices, shares=shares, latent_size=latent_size, copies=copies)
 
     @classmethod
     def identity(cls, size: int) -> "Table":
-        """Make the table of one member that changes nothing."""
+        """Make the table of one transformation that changes nothing."""
         indices = jnp.arange(size, dtype=jnp.int32)[None, :, None]
         return cls(indices=indices, shares=jnp.ones(indices.shape), latent_size=size, copies=True)
 
@@ -67,12 +67,12 @@ class Table(PyTree):
         return jax.vmap(one)(self.indices, self.shares, observed)
 
 
-def check_size(members: int, pixels: int, taps: int) -> None:
+def check_size(count: int, pixels: int, taps: int) -> None:
     """Refuse a table that is too large, before any of it is allocated."""
-    if (entries := members * pixels * taps) > _MAX_ENTRIES:
+    if (entries := count * pixels * taps) > _MAX_ENTRIES:
         raise ValueError(
             Advice(
-                f"{members:,} transformations of {pixels:,} pixels need a table of "
+                f"{count:,} transformations of {pixels:,} pixels need a table of "
                 f"{8 * entries / 2**30:.1f} GiB; the limit is {8 * _MAX_ENTRIES / 2**30:.0f} GiB. "
                 "Whole-pixel shifts need none: alone (by FFT), or up to a radius as the last set "
                 "of a product.",
@@ -108,10 +108,10 @@ def canvas_of(shape: tuple[int, ...], radius: Any) -> tuple[int, ...]:
 
 
 @partial(compiled, static=(2, 3))
-def window_table(frames: Table, members: Array, shape: tuple[int, ...], radius: Any) -> Table:
-    """Tabulate members of frames × whole-pixel shifts, each a window on its frame's canvas."""
+def window_table(frames: Table, chosen: Array, shape: tuple[int, ...], radius: Any) -> Table:
+    """Tabulate some of frames × whole-pixel shifts, each a window on its frame's canvas."""
     lags, canvas = [2 * r + 1 for r in radius], canvas_of(shape, radius)
-    frame, *shift = jnp.unravel_index(members, (len(frames.indices), *lags))
+    frame, *shift = jnp.unravel_index(chosen, (len(frames.indices), *lags))
 
     def window(whole: Array, frame: Array, *shift: Array) -> Array:
         corner = [2 * r - each for r, each in zip(radius, shift, strict=True)]
@@ -142,9 +142,8 @@ def sample_table(
 def _axis_taps(position: Any, size: int, boundary: str, interpolation: str) -> list[tuple]:
     """Return one or two (index, share) pairs that interpolate along one axis."""
     xp = namespace(position)
-    nearest = xp.floor(position + 0.5 + SNAP)
-    if interpolation == "nearest" or (xp is np and np.abs(position - nearest).max() <= SNAP):
-        taps = [(nearest, xp.ones_like(position))]
+    if interpolation == "nearest" or on_pixels(position):
+        taps = [(xp.floor(position + 0.5 + SNAP), xp.ones_like(position))]
     else:
         below = xp.floor(position)
         taps = [(below, 1 - (position - below)), (below + 1, position - below)]
@@ -153,10 +152,3 @@ def _axis_taps(position: Any, size: int, boundary: str, interpolation: str) -> l
     if boundary == "zero":
         taps = [(index, share * ((index >= 0) & (index < size))) for index, share in taps]
     return [(xp.clip(index, 0, size - 1).astype(np.int32), share) for index, share in taps]
-
-
-def _only_copies(indices: np.ndarray, shares: np.ndarray) -> bool:
-    if shares.shape[-1] > 1 or not ((shares == 0) | (shares == 1)).all():
-        return False
-    read = np.sort(np.where(shares == 1, indices, -1)[..., 0], axis=1)
-    return not ((read[:, 1:] == read[:, :-1]) & (read[:, 1:] >= 0)).any()

@@ -1,27 +1,125 @@
-"""What the top components leave of each sample and each feature, and the noise that it implies."""
+"""The noise that the top components leave in each sample and each feature, and what it does.
+
+The *lines* of the whitened data are its columns or else its rows. Their noise is in units where the
+family's is 1.
+"""
 
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
 from .._base.pytree import PyTree
 from .._counts import in_totals
-from .._counts.moments import Moments
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals, Squares
 from .._data import Samples, padded_rows
 from ..linalg import Eigenpairs, matmul, safe_divide
 from .bright import find_bright
-from .profile import Lines
 from .shrinkage import edge
 
+_LONE = 0.4  # of a component's eigenvalue: a line that could make this much has made it
+_ALONE = 0.7  # of a line within the components; each of two like lines would have half
+_RESOLVED = 1e-4  # the least share of a line that is known to lie outside the components
+_FARTHEST = 5.0  # standard errors by which pooling may lower a line's noise
+_GRID = np.r_[np.linspace(0.02, 0.9, 24), 1 - np.geomspace(0.08, 1e-3, 8)].astype(np.float32)
 _HEAVY = 20  # the kurtosis from which a feature's squares are too erratic to count in full
 
 
-class Findings(PyTree):
+class Lines(PyTree):
+    """The columns or the rows, and their parts in the top components."""
+
+    live: Bool[Array, " m"]
+    length: Float[Array, ""]  # of a line
+    shares: Float[Array, "m k"]  # the squares of the components' unit vectors
+    values: Float[Array, " k"]  # their eigenvalues
+    fitted: Float[Array, " m"]  # the share of a line that the mean or the sizes have taken up
+    errors: Float[Array, " m"]  # the variance of a line's measured noise, where that is 1
+    rounding: Float[Array, " m"]  # the most that rounding may have done to it
+
+    @property
+    def ratio(self) -> Float[Array, ""]:
+        """The number of lines over their length."""
+        return self.live.sum() / self.length
+
+    def mean(self, values: Float[Array, " m"]) -> Float[Array, ""]:
+        """Average over the lines that count."""
+        return jnp.where(self.live, values, 0).sum() / jnp.maximum(self.live.sum(), 1)
+
+    def relative(self, values: Float[Array, " m"]) -> Float[Array, " m"]:
+        """Divide by the average, in which a few wild lines count for little."""
+        typical = jnp.exp(self.mean(jnp.log(jnp.maximum(values, 0.1))))
+        return safe_divide(values, self.mean(jnp.minimum(values, 10 * typical)))
+
+    @property
+    def shared(self) -> Bool[Array, " k"]:
+        """Which components are more than the work of single lines."""
+        alone = self.shares.sum(1) > _ALONE
+        return matmul(alone.astype(self.shares.dtype), self.shares) < 0.5
+
+    def noise(
+        self, left: Float[Array, " m"], used: Bool[Array, " k"], wary: Any
+    ) -> tuple[Float[Array, " m"], Bool[Array, " m"]]:
+        """Return lines' noise, given what the `used` components have `left`; and the lone.
+
+        The noise is what is left, over the share of the dimensions that it lies in. But a *lone*
+        line makes a component of its own, and then has nothing left. Its noise is the variance that
+        the other lines cannot predict: the inverse of its entry in the precision matrix.
+
+        The second is a little too high for a line with much signal, but does not depend on how the
+        line was weighted. If `wary`, it is taken for all, so that weights made from it settle.
+        """
+        inverses = safe_divide(used, self.values)
+        leverage, inverse = matmul(self.shares, jnp.stack([used, inverses], 1)).T
+        outside = jnp.maximum(1 - self.fitted - leverage, _RESOLVED)
+        plain = outside * (1 + self.ratio * leverage)  # what unit noise would leave
+        left = jnp.maximum(jnp.clip(plain, left - self.rounding, left + self.rounding), 0)
+        usual = 1 - (used - inverses).sum() / jnp.maximum(self.live.sum(), 1)
+        rest = (outside - _RESOLVED) ** 2 / jnp.maximum(left, 1e-3 * outside)
+        unpredicted = usual / jnp.maximum(inverse + rest, 1e-30)
+        lone = (unpredicted + self.ratio) * inverse > _LONE * leverage
+        noise = jnp.where(lone | wary, unpredicted, left / outside)
+        return noise / (1 - used.sum() / self.length), lone
+
+    def edge_factor(self, noise: Float[Array, " m"]) -> Float[Array, ""]:
+        """Return the largest eigenvalue of noise with these variances, over that for unit ones.
+
+        By Silverstein's equation it is the least value of 1/x + ratio · mean(t / (1 − t x)).
+        """
+        noise = jnp.where(self.live, noise, 0)
+        x = _GRID / jnp.maximum(noise.max(), 1e-6)
+        terms = (noise[None] / (1 - noise[None] * x[:, None])).sum(1) / self.length
+        return (1 / x + terms).min() / (1 + jnp.sqrt(self.ratio)) ** 2
+
+    def trend(self, noise: Float[Array, " m"], along: Float[Array, " m"]) -> Float[Array, " m"]:
+        """Fit noise = a + b · along, unmoved by a few wild lines."""
+        along = safe_divide(along, self.mean(along))
+
+        def improve(_: int, fitted: Float[Array, " m"]) -> Float[Array, " m"]:
+            precision = self.live / (fitted**2 * (self.errors + 0.01))
+            capped = jnp.minimum(noise, fitted * (2 + 4 * jnp.sqrt(self.errors)))
+            shares = safe_divide(precision, precision.sum())
+            centered = along - (shares * along).sum()
+            slope = (shares * centered * capped).sum() / ((shares * centered**2).sum() + 1e-3)
+            return jnp.maximum((shares * capped).sum() + slope * centered, 0.25)
+
+        return jax.lax.fori_loop(0, 8, improve, jnp.ones_like(noise))
+
+    def pooled(self, noise: Float[Array, " m"], expected: Array) -> Float[Array, " m"]:
+        """Draw estimates toward what is expected, by as much as chance explains their spread."""
+        errors, excess = self.errors, safe_divide(noise, expected) - 1
+        precision = self.live / (errors + 0.01) ** 2
+        spread = safe_divide((precision * (excess**2 - errors)).sum(), precision.sum())
+        drawn = excess * jnp.maximum(spread, 0) / (jnp.maximum(spread, 0) + errors)
+        drawn = jnp.maximum(drawn, excess - _FARTHEST * jnp.sqrt(errors))
+        return expected * jnp.where(self.live, jnp.maximum(1 + drawn, 0.1), 1)
+
+
+class NoiseProfile(PyTree):
     """The noise, over the family's, if certain components are taken for signal."""
 
     sample_noise: Float[Array, " n"]  # relative to the other samples'
@@ -32,7 +130,7 @@ class Findings(PyTree):
     bulk: Float[Array, ""]  # the same, without the lines that make components of their own
 
 
-class Rows(PyTree):
+class RowSums(PyTree):
     """What is known of each sample."""
 
     outside: Squares  # of the components, under each emphasis
@@ -43,11 +141,11 @@ class Rows(PyTree):
     present: Bool[Array, " n"]  # False for padding
 
 
-class Leftovers(PyTree):
+class ResidualSquares(PyTree):
     """The whitened data's squares along the components that may be signal, and outside them."""
 
-    moments: Moments
-    rows: Rows
+    moments: FeatureMoments
+    rows: RowSums
     columns: Squares
     across: Lines  # the samples
     down: Lines  # the features
@@ -56,9 +154,9 @@ class Leftovers(PyTree):
 
     @classmethod
     def of(
-        cls, moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares
-    ) -> "Leftovers":
-        """Set out what `take_leftovers` returns."""
+        cls, moments: FeatureMoments, values: Array, vectors: Array, rows: RowSums, columns: Squares
+    ) -> "ResidualSquares":
+        """Set out what `residual_squares` returns."""
         rows = rows.replace(weights=jnp.where(rows.sizes > 0, rows.weights, 1))
         emphasis, kurtosis = _emphasis(moments), _kurtosis(moments)
         ratios = safe_divide(moments.mean**2, moments.noise_var) * moments.design.noise._discrete
@@ -72,7 +170,7 @@ class Leftovers(PyTree):
             brightness=jnp.minimum(ratios, (ratios * ~find_bright(ratios)).max()),  # or one decides
         )
 
-    def findings(self, used: Bool[Array, " k"], wary: Any) -> Findings:
+    def profile(self, used: Bool[Array, " k"], wary: Any) -> NoiseProfile:
         """Measure the noise outside the `used` components. `Lines.noise` explains `wary`."""
         moments, rows, across, down = self.moments, self.rows, self.across, self.down
         put_back, emphasis = 1 - used.astype(down.values.dtype), self.emphasis
@@ -102,7 +200,7 @@ class Leftovers(PyTree):
                 [down.pooled(inflation, expected), by_column, jnp.where(lone_columns, 1, by_column)]
             ),
         )
-        return Findings(
+        return NoiseProfile(
             # A chance count in a rare feature is no reason to equalize, but is weighed down if so.
             sample_noise=jnp.maximum(sample_noise, heavy - 4 * jnp.sqrt(2 / across.length)),
             feature_noise=inflation,
@@ -111,16 +209,18 @@ class Leftovers(PyTree):
         )
 
 
-def take_leftovers(
-    residuals: Samples, moments: Moments, pairs: Eigenpairs, kept: int
-) -> tuple[Float[Array, " k"], Float[Array, "p k"], Rows, Squares]:
+def residual_squares(
+    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, kept: int
+) -> tuple[Float[Array, " k"], Float[Array, "p k"], RowSums, Squares]:
     """Take one pass over the data, with the first `kept` pairs."""
     values, vectors = _candidates(moments, pairs, kept)
     rows, columns = residuals.collect_and_sum(_measure, moments, vectors)
     return values, vectors, padded_rows(rows), columns
 
 
-def _across(moments: Moments, values: Array, rows: Rows, steady: Array, kurtosis: Array) -> Lines:
+def _across(
+    moments: FeatureMoments, values: Array, rows: RowSums, steady: Array, kurtosis: Array
+) -> Lines:
     shallow = jnp.maximum(safe_divide(1, rows.sizes), 1)
     spread = 2 * (steady**2).sum() + (steady**2 * kurtosis).sum() * shallow
     errors = safe_divide(spread, steady.sum() ** 2 * rows.observed)
@@ -136,7 +236,12 @@ def _across(moments: Moments, values: Array, rows: Rows, steady: Array, kurtosis
 
 
 def _down(
-    moments: Moments, values: Array, vectors: Array, rows: Rows, columns: Squares, kurtosis: Array
+    moments: FeatureMoments,
+    values: Array,
+    vectors: Array,
+    rows: RowSums,
+    columns: Squares,
+    kurtosis: Array,
 ) -> Lines:
     count = moments.count
     kurtosis *= safe_divide(1, rows.sizes).sum() / count
@@ -153,7 +258,7 @@ def _down(
 
 
 @partial(compiled, static=2)
-def _candidates(moments: Moments, pairs: Eigenpairs, kept: int) -> tuple[Array, Array]:
+def _candidates(moments: FeatureMoments, pairs: Eigenpairs, kept: int) -> tuple[Array, Array]:
     """Return the eigenvalues that may be signal, and their vectors; the others are 0."""
     most = jnp.minimum(moments.count, moments.live.sum()) / 2
     above = (pairs.values[:kept] > edge(moments.gamma)) & (jnp.arange(kept) < most)
@@ -162,12 +267,12 @@ def _candidates(moments: Moments, pairs: Eigenpairs, kept: int) -> tuple[Array, 
 
 @seldom
 def _measure(
-    residuals: Residuals, moments: Moments, vectors: Float[Array, "p k"]
-) -> tuple[Rows, Squares]:
+    residuals: Residuals, moments: FeatureMoments, vectors: Float[Array, "p k"]
+) -> tuple[RowSums, Squares]:
     counts, whitener, emphasis = residuals.counts, moments.whitener, _emphasis(moments)
     scores = residuals.dot(whitener[:, None] * vectors)
     by_row, by_column = residuals.squares_outside(whitener, scores, vectors, emphasis)
-    rows = Rows(
+    rows = RowSums(
         outside=by_row,
         squares=scores**2,
         observed=safe_divide(counts.observed_dot(emphasis[:, :1])[:, 0], emphasis[:, 0].sum()),
@@ -182,13 +287,13 @@ def _shares(amounts: Float[Array, " m"]) -> Float[Array, " m"]:
     return safe_divide(amounts, amounts.sum())
 
 
-def _kurtosis(moments: Moments) -> Float[Array, " p"]:
+def _kurtosis(moments: FeatureMoments) -> Float[Array, " p"]:
     """Return roughly the excess kurtosis of each feature's noise."""
     rare = safe_divide(moments.design.noise._discrete, moments.noise_var)
     return rare + 6 * safe_divide(jnp.maximum(moments.terms[2], 0), moments.mean**2)
 
 
-def _emphasis(moments: Moments) -> Float[Array, "p 2"]:
+def _emphasis(moments: FeatureMoments) -> Float[Array, "p 2"]:
     """Weigh the features of a sample in two ways: alike, and with rare counts played down."""
     steady = 1 / (1 + _kurtosis(moments) / _HEAVY)
     return moments.live[:, None] * jnp.stack([jnp.ones_like(steady), steady], 1)

@@ -10,18 +10,18 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled, elementwise
 from .._base.control import repeat
 from .._counts import Counts
-from .._counts.moments import Moments
+from .._counts.loading import random_start
+from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import Samples
 from .._em.starts import Take
 from ..epca.spectrum import Solver
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
-from .aligned import Aligned
 from .chunks import known_of
-from .climbing import advance
+from .elbo import PlainElbo
 from .model import Model
-from .noise import noise_of
 from .state import CERTAIN, Params, Rows, State
+from .steps import advance
 
 _HELD_STEPS = 3  # in which the features catch up with the scores
 _SOFT = 2  # deviations, beyond which a score of counts is taken for the exponential of one
@@ -30,7 +30,7 @@ _SOFT = 2  # deviations, beyond which a score of counts is taken for the exponen
 def from_scores(
     samples: Samples,
     model: Model,
-    moments: Moments,
+    moments: FeatureMoments,
     rank: int,
     learn_theta: bool,
     key: Array | None,
@@ -40,7 +40,8 @@ def from_scores(
     moments = _used_only(moments, model.used)
     wanted = min(max(rank + len(model.covariate_center), 1), model.used.size)
     tol = 1e-2 if samples.dtype == np.float32 else 1e-8
-    solver = Solver(rank=wanted, surveyed=wanted, max_passes=100, tol=tol, key=key)
+    start = random_start(key, samples, wanted)
+    solver = Solver(rank=wanted, kept=wanted, max_passes=100, tol=tol, start=start)
     pairs = solver.solve(samples.map(Residuals.of, moments.mean), moments)
     found = samples.collect(_scores, model, moments, pairs.vectors)
     state = _first_state(model, found, wanted, rank, learn_theta)
@@ -52,17 +53,19 @@ def from_scores(
 
 
 @compiled
-def _used_only(moments: Moments, used: Array) -> Moments:
+def _used_only(moments: FeatureMoments, used: Array) -> FeatureMoments:
     return moments.replace(noise_var=moments.noise_var * used.ravel())
 
 
 @elementwise
-def _scores(counts: Counts, model: Model, moments: Moments, vectors: Array) -> tuple[Array, ...]:
+def _scores(
+    counts: Counts, model: Model, moments: FeatureMoments, vectors: Array
+) -> tuple[Array, ...]:
     """Return the scores, the known columns, which samples count, and their constants."""
     products = Residuals.of(counts, moments.mean).dot(moments.whitener[:, None] * vectors)
     scores = products * (safe_sqrt(counts.sizes) / (counts.sizes + 0.1))[:, None]
-    view = Aligned.of(model, model._params)
-    return scores, known_of(counts), counts.counted, view.constant(counts)
+    elbo = PlainElbo.of(model, model._params)
+    return scores, known_of(counts), counts.counted, elbo.constant(counts)
 
 
 @partial(compiled, static=(2, 3, 4))
@@ -81,8 +84,8 @@ def _first_state(
     rows = Rows.of(known[:, None], _SOFT * jnp.arcsinh(factors / _SOFT)[:, None])
 
     used, dtype = model.used.ravel(), scores.dtype
-    noise = noise_of(model.family, model.used.shape, dtype)
-    intercept = jnp.where(used, noise.link(jnp.where(used, model.average.ravel(), 0.5)), 0)
+    family = model.family._per_feature(model.used.shape, dtype)
+    intercept = jnp.where(used, family._link(jnp.where(used, model.average.ravel(), 0.5)), 0)
     params = Params(
         basis=jnp.pad(intercept[None, :, None], [(0, 0), (0, 0), (0, rows.design.shape[2] - 1)]),
         log_weights=jnp.zeros(1, dtype),
@@ -90,7 +93,7 @@ def _first_state(
         log_strength=jnp.full(rank, np.log(max(rank, 1)), dtype),
         log_shape=jnp.log(jnp.asarray(model.family.theta, dtype)) if learn_theta else None,
     )
-    return State.at(params, rows.replace(pace=0 * rows.pace, constant=constant), 1)
+    return State.at(params, rows.replace(step_size=0 * rows.step_size, constant=constant), 1)
 
 
 def regressed(
@@ -107,4 +110,4 @@ def regressed(
 
 @compiled
 def _released(state: State) -> State:
-    return state.replace(rows=state.rows.replace(pace=jnp.ones_like(state.rows.pace)))
+    return state.replace(rows=state.rows.replace(step_size=jnp.ones_like(state.rows.step_size)))

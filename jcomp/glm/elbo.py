@@ -8,24 +8,24 @@ from jaxtyping import Array, Bool, Float
 
 from .._base.pytree import static
 from .._counts import Counts
+from ..families import Counting
 from ..linalg import matmul
 from . import newton
 from .chunks import Chunk
+from .estep import Elbo, Evaluation, Loadings
 from .model import Model
-from .noise import Noise, noise_of
-from .rows import Fit, Loadings, View
 from .state import Params, Rows
 
 _FREE, _FIXED = 1e-6, 1e20  # precisions of a log size
 
 
-class Aligned(View):
-    """The view of a model without transformations, which has one cluster."""
+class PlainElbo(Elbo):
+    """The ELBO of a model without transformations, which has one cluster."""
 
     basis: Float[Array, "m j"]
     uncertainty: Float[Array, "m k"]
     loadings: Loadings
-    noise: Noise
+    family: Counting  # with its parameters for each feature
     used: Bool[Array, " m"]
     automatic: bool = static()
 
@@ -43,7 +43,7 @@ class Aligned(View):
             basis=basis,
             uncertainty=uncertainty,
             loadings=Loadings.of(loadings, uncertainty),
-            noise=noise_of(family, model.used.shape, basis.dtype),
+            family=family._per_feature(model.used.shape, basis.dtype),
             used=model.used.ravel(),
             automatic=model.size_factors == "auto",
         )
@@ -60,59 +60,63 @@ class Aligned(View):
 
     def constant(self, counts: Counts) -> Float[Array, " n"]:
         """Add up the peaks of the stored entries."""
-        peaks = counts.values.map_at(lambda values, _, columns: self.noise.peak(values, columns))
+        peaks = counts.values.map_at(lambda values, _, columns: self.family._peak(values, columns))
         return peaks.dot(self.used.astype(self.basis.dtype)[:, None])[:, 0] * counts.counted
 
     def observe(self, chunk: Chunk) -> Chunk:
         """Take the counts as they are."""
         return chunk
 
-    def guess(self, data: Chunk) -> Rows:
+    def initial_rows(self, data: Chunk) -> Rows:
         """Start at the prior's mean."""
         shape = len(data.sizes), 1, self.uncertainty.shape[1]
         return Rows.of(data.known[:, None], jnp.zeros(shape, self.basis.dtype))
 
-    def evaluate(self, data: Chunk, rows: Rows) -> Fit:
+    def evaluate(self, data: Chunk, rows: Rows) -> Evaluation:
         """Keep each entry's slope and weight."""
         seen = data.observed & self.used[None] & data.counted[:, None]
-        terms = self.noise.terms(data.counts, *self._log_rates(data, rows))
+        terms = self.family._elbo_terms(data.counts, *self._log_rates(data, rows))
         value, slope, weight, *shape = (jnp.where(seen, x, 0)[:, None] for x in terms)
         value = value.sum(-1) - rows.divergence()
-        return Fit(
+        return Evaluation(
             value=value,
             magnitude=abs(value),
             shape=jnp.stack([each.sum(-1) for each in shape], -1).astype(value.dtype),
             details=(slope, weight),
         )
 
-    def aim(self, data: Chunk, rows: Rows, fit: Fit) -> tuple[Rows, Float[Array, "n c"]]:
+    def newton_step(
+        self, data: Chunk, rows: Rows, evaluation: Evaluation
+    ) -> tuple[Rows, Float[Array, "n c"]]:
         """Solve for the size too, if it is automatic."""
 
         def one(rows: Rows, slope: Array, weight: Array) -> tuple[Rows, Array]:
-            hold = _FREE if self.automatic else _FIXED
-            return self.loadings.aim(rows, matmul(slope, self.loadings.columns), weight, hold)
+            size_precision = _FREE if self.automatic else _FIXED
+            return self.loadings.newton_step(
+                rows, matmul(slope, self.loadings.columns), weight, size_precision
+            )
 
         axes = jax.tree.map(lambda leaf: 1 if leaf.ndim > 1 else None, rows)
-        return jax.vmap(one, (axes, 1, 1), (axes, 1))(rows, *fit.details)
+        return jax.vmap(one, (axes, 1, 1), (axes, 1))(rows, *evaluation.details)
 
-    def statistics(self, data: Chunk, rows: Rows, fit: Fit) -> dict[str, Array]:
+    def statistics(self, data: Chunk, rows: Rows, evaluation: Evaluation) -> dict[str, Array]:
         """Return the features' gradients and curvatures."""
-        design, (slope, weight) = rows.design[:, 0], fit.details
+        design, (slope, weight) = rows.design[:, 0], evaluation.details
         products = newton.products(design, jnp.exp(rows.log_var[:, 0]))
         return {
             "slopes": matmul(design.T, slope[:, 0]),
             "curvature": matmul(products, weight[:, 0]),
-            "usage": rows.share.sum(0)[:, None],
+            "usage": rows.responsibility.sum(0)[:, None],
         }
 
-    def pose(self, data: Chunk, rows: Rows, fit: Fit) -> tuple[Array, Array, Array]:
+    def pose(self, data: Chunk, rows: Rows, evaluation: Evaluation) -> tuple[Array, Array, Array]:
         """Return the only pose."""
         sizes = data.sizes[:, None] * jnp.exp(rows.log_size)
         return jnp.zeros(sizes.shape, jnp.int32), jnp.ones_like(sizes), sizes
 
     def expected(self, data: Chunk, rows: Rows) -> Float[Array, "n p"]:
         """Average the rates over the factors."""
-        return self.noise.expected(*self._log_rates(data, rows)) * data.counted[:, None]
+        return self.family._expected(*self._log_rates(data, rows)) * data.counted[:, None]
 
     def _log_rates(self, data: Chunk, rows: Rows) -> tuple[Array, Array]:
         """Return each log rate's mean and variance."""

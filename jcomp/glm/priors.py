@@ -1,7 +1,8 @@
-"""The prior on latent images: normal, with a precision that adds up a few penalties.
+"""The smoothness prior on latent images, and the rule by which any prior's strength is learned.
 
-They are on the values, and on the first and the second differences along each axis. The data sets
-the strength of each, so features in no meaningful order are not smoothed.
+The prior is normal, with a precision that adds up a few penalties. They are on the values, and on
+the first and the second differences along each axis. The data sets the strength of each, so
+features in no meaningful order are not smoothed.
 """
 
 import math
@@ -31,7 +32,7 @@ def penalties(images: Float[Array, "c m j"], shape: tuple[int, ...]) -> Float[Ar
     return jnp.stack([term.reshape(images.shape) for term in terms])
 
 
-def pulled(
+def times_precision(
     images: Float[Array, "c m j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
 ) -> Float[Array, "c m j"]:
     """Multiply by the precision."""
@@ -70,11 +71,23 @@ def relearned(
     strengths: Float[Array, "j t"],
     shape: tuple[int, ...],
 ) -> Float[Array, "j t"]:
-    """Take a step of the rule in MacKay, "Bayesian Interpolation"."""
+    """Return the strengths after one step of MacKay's rule."""
     energies = (images[None] * penalties(images, shape)).sum((1, 2)).T
-    best = safe_divide(evidence(precision, strengths, shape)[0], energies)
-    best = jnp.clip(jnp.where(energies > 0, best, strengths), strengths / 4, strengths * 4)
+    best = mackay_step(strengths, evidence(precision, strengths, shape)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
+
+
+def mackay_step(
+    strengths: Float[Array, "*shape"],
+    determined: Float[Array, "*shape"],
+    energies: Float[Array, "*shape"],
+) -> Float[Array, "*shape"]:
+    """Move each strength toward its number of well-determined values, over their energy.
+
+    The rule is from MacKay, "Bayesian Interpolation". A step is a factor of 4 at most.
+    """
+    best = jnp.where(energies > 0, safe_divide(determined, energies), strengths)
+    return jnp.clip(best, strengths / 4, strengths * 4)
 
 
 def _laplacian(grid: Array, axis: int) -> Array:
