@@ -1,95 +1,85 @@
-"""The rows of a table, in blocks. pandas parses them; one that it cannot is read cell by cell."""
+"""The rows of a table, in blocks. NumPy parses their numbers, and rounds them as Python does."""
 
 import re
 from collections.abc import Iterator
-from io import BytesIO
-from itertools import chain, compress, dropwhile, islice, repeat
+from contextlib import suppress
+from itertools import dropwhile, islice
 
 import numpy as np
-import pandas as pd
+from jaxtyping import Float
 
 from .._base.advice import literal
 from ._source import FileAdvice, Refusal
 from ._table_layout import Layout, is_comment
-from ._text import MISSING, NUMBER, Line, Row, floats, is_text, split_rows
+from ._text import MISSING, Line, Row, split_rows
 
-Block = tuple[list[str], np.ndarray]  # some rows' names and numbers
-
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**18
+_BETWEEN = "\r"  # goes between cells, since `read_lines` leaves none in them
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_MARKED = re.compile(r"(?<![^\r])[^\r.,]*+([.,])[^\r]*")  # a cell with a decimal mark
+_MISSING_CELL = re.compile(rf";(?!\d)\s*(?:{'|'.join(MISSING)})\s*(?=;|$)", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r'[^"]*|"[^"]*"')
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def read_blocks(source: Iterator[Line], layout: Layout, mark: str | None) -> Iterator[Block]:
-    """Yield the blocks. The decimal mark is by default the first to appear."""
-    delimiter, first_line, columns, labels, _ = layout
-    source, doubtful = dropwhile(lambda line: line[0] < first_line, source), None
-    size = _BLOCK_CELLS // len(columns)
-    for turn in chain([4], repeat(max(size, min(256, 8 * size), 5))):  # a few rows show the mark
-        if not (lines := list(islice(source, turn))):
-            break
-        known = None if doubtful else mark or ("." if delimiter == "," else None)
-        if turn > 4 and (block := _with_pandas([line for line in lines if line[1]], layout, known)):
-            yield block
-            continue
-        names, values = [], []
-        for row in split_rows(lines, delimiter, source):
-            if not is_comment(row, columns.stop):
-                for column, cell in enumerate(cells := _within(row, columns)[labels:], labels):
-                    found = NUMBER.fullmatch(cell) and next(filter(cell.count, ".,"), None)
-                    if found and (doubtful or not mark):
-                        unclear = _THOUSANDS.fullmatch(cell) and (found, delimiter) != (".", ",")
-                        mark, doubtful = mark or found, unclear and (doubtful or cell)
-                    if found != mark if found else is_text(cell):
-                        raise _not_a_number(cell, row.line, column, layout)
-                names.append(row.cells[columns.start] if labels else "")
-                values.append(floats(cells))
-        if names:
-            yield names, np.array(values)
+def read_blocks(
+    source: Iterator[Line], layout: Layout, mark: str | None
+) -> Iterator[tuple[list[str], Float[np.ndarray, "rows p"]]]:
+    """Yield some rows' names and numbers. The decimal mark is by default the first to appear."""
+    rows, doubtful = _rows(dropwhile(lambda line: line[0] < layout.first_line, source), layout), ""
+    while block := list(islice(rows, max(1, _BLOCK_CELLS // len(layout.columns)))):
+        text = _BETWEEN.join([cells for _, _, cells in block])
+        if (doubtful or not mark) and ("." in text or "," in text):
+            for found in _MARKED.finditer(text):
+                mark, cell = mark or found[1], found[0].strip()
+                unclear = _THOUSANDS.fullmatch(cell) and (mark, layout.delimiter) != (".", ",")
+                if not (doubtful := (doubtful or cell) if unclear else ""):
+                    break
+        if (values := _parse(text, mark)) is None:
+            line, _, cells = next(row for row in block if _parse(row[2], mark) is None)
+            for column, cell in enumerate(cells.split(_BETWEEN), layout.labels):
+                if _parse(cell, mark) is None:
+                    raise _not_a_number(cell.strip(), line, column, layout)
+        yield [name for _, name, _ in block], np.reshape(values, (len(block), -1))
     if doubtful:
         cause = f"the {mark!r} in {doubtful!r} could mark decimals or thousands"
         decimals = f"set {{decimal}} to {mark!r} for decimals"
         raise Refusal(FileAdvice(cause, decimals, "save the table without thousands separators"))
 
 
-def _with_pandas(lines: list[Line], layout: Layout, mark: str | None) -> Block | None:
-    """Return the block if each line is a row of numbers, with no decimal mark but this one."""
+def _rows(source: Iterator[Line], layout: Layout) -> Iterator[tuple[int, str, str]]:
+    """Yield each row's line, name and other cells. A plain row is not taken apart, for speed."""
     delimiter, _, columns, labels, _ = layout
-    data = "\n".join([text for _, text in lines]).encode()
-    exact = bool(mark and mark.encode() in data and _needs_exact_parser(data, mark))
-    if b"\0" in data or (exact and mark == "," and b"." in data):  # pandas would let these pass
-        return None
-    try:
-        frame = pd.read_csv(
-            BytesIO(data),
-            sep=delimiter,
-            header=None,
-            converters={columns.start: str.strip} if labels else None,
-            decimal=mark or "\a",
-            na_values=[*MISSING, *map(str.upper, MISSING), "NaN", "None"],
-            keep_default_na=False,
-            skipinitialspace=True,
-            low_memory=False,
-            float_precision="round_trip" if exact else None,
-        )
-    except ValueError:
-        return None
-    numbers = frame.iloc[:, columns.start + labels : columns.stop]
-    margins = frame.iloc[:, [*range(columns.start), *range(columns.stop, frame.shape[1])]]
-    fits = numbers.shape == (len(lines), len(columns) - labels) and margins.isna().all(axis=None)
-    if not fits or any(dtype.kind not in "if" for dtype in set(numbers.dtypes)):
-        return None
-    values = numbers.to_numpy(float)
-    unsure = list(compress(lines, np.isnan(values[:, -1])))  # pandas pads a short row with NaN
-    if sum(len(row.cells) >= columns.stop for row in split_rows(unsure, delimiter)) < len(unsure):
-        return None
-    return frame[columns.start].tolist() if labels else [""] * len(lines), values
+    for line, text in source:
+        name, _, cells = text.partition(delimiter) if labels else ("", "", text)
+        plain = labels <= 1 and text.count(delimiter) + 1 == columns.stop == len(columns)
+        plain = plain and "#" not in text and '"' not in cells and bool(_PLAIN_NAME.fullmatch(name))
+        padded = delimiter == " " and "  " in f" {text} "
+        if plain and not padded and text.replace(delimiter, " ").strip('" \t\xa0'):
+            yield line, name.strip('"').strip(), cells.replace(delimiter, _BETWEEN)
+            continue
+        for row in split_rows([(line, text)], delimiter, source):
+            if not is_comment(row, columns.stop):
+                within = _within(row, columns)
+                yield line, within[0] if labels else "", _BETWEEN.join(within[labels:])
 
 
-def _needs_exact_parser(data: bytes, mark: str) -> bool:
-    """pandas' quick one can be wrong in the last digits of 15 or more, or past an exponent of 9."""
-    if b"0" * 16 in data.translate(bytes.maketrans(f"123456789{mark}".encode(), b"0" * 10)):
-        return True
-    return any(e in data and re.search(e + rb"[-+][1-9]", data) for e in (b"e", b"E"))
+def _parse(cells: str, mark: str | None) -> Float[np.ndarray, " cells"] | None:
+    """Return the numbers, or None if a cell is neither missing nor a number with this mark."""
+    if ";" in cells or ("." if mark == "," else ",") in cells:
+        return None
+    text = cells.replace(",", ".").replace(_BETWEEN, ";") or "nan"
+    digits = text.encode().translate(_ZEROS)
+    whole = not digits.translate(None, b"0;") and b"0" * 16 not in digits  # twice as fast
+    with suppress(ValueError):
+        return _split(text, np.int64 if whole else np.float64)
+    with suppress(ValueError):
+        return _split(_MISSING_CELL.sub(";nan", f";{text}")[1:], np.float64)
+    return None
+
+
+def _split(text: str, dtype: type) -> Float[np.ndarray, " cells"]:
+    return np.loadtxt([text], dtype, None, ";", ndmin=1).astype(float, copy=False)
 
 
 def _within(row: Row, columns: range) -> list[str]:

@@ -213,7 +213,7 @@ def test_a_line_far_down_reads_as_it_would_at_the_top(table, small_blocks, line,
         ('"a,1,2,3\nb",1,2,3', "line 132 opens a quote"),
     ],
 )
-def test_pandas_mends_nothing(table, small_blocks, line, message):
+def test_a_bad_line_far_down_is_refused(table, small_blocks, line, message):
     assert_refused(table(with_line(line)), message)
 
 
