@@ -12,6 +12,7 @@ from ._commands import Apply, flag
 from ._counts import check_counts
 from ._covariates import Coding, Covariates
 from ._data import Data, Values, as_images, check_dense_size, dense, open_data, read_size_factors
+from ._messages import warning
 from ._output import check_output
 from ._result import Result, plural
 
@@ -102,7 +103,7 @@ def _matched(
                 f"{lack}; its own are named like {present[0]!r}. Use the same names, or if the "
                 "samples are columns, add --transpose."
             )
-        warnings.append(f"{lack}. They count as missing.")
+        warnings.append(warning("missing_features", f"{lack}. They count as missing."))
     if tuple(wanted) == present:
         return as_images(data, shape), finding, []
 
@@ -145,5 +146,6 @@ def _unmasked(data: Data, model: Any) -> list[str]:
         return []
     if count := np.sum(~own if model.mask is None else ~own & np.asarray(model.mask)):
         masked = plural(count, "pixel" if own.ndim > 1 else "feature")
-        return [f"The file masks {masked} that the model uses: fit with its mask."]
+        text = f"The file masks {masked} that the model uses: fit with its mask."
+        return [warning("unused_mask", text)]
     return []

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from .. import io, load, save, tca
 from ._commands import Glm, Tca, flag
 from ._data import Data, dense
+from ._messages import warning
 from ._progress import show
 
 INTERVAL = 60.0  # seconds
@@ -73,10 +74,11 @@ class Checkpoints:
             )
         self.path = max(found, key=lambda path: _place(found[path]))
         if "checksum" not in self.candidates[self.path]:
-            self.warnings.append(
+            text = (
                 f"{self.path.name} was from an older jcomp, so only the data's mean and scale were "
                 "compared. If it came from other data, run again without --resume."
             )
+            self.warnings.append(warning("old_checkpoint", text))
         return found[self.path]
 
     def record(self, progress: tca.Progress) -> None:
@@ -95,7 +97,7 @@ class Checkpoints:
         """Warn of the checkpoints that other runs keep in the folder."""
         names = ", ".join(path.name for path in self._all() if path != self.path)
         left = f"Left by another run: {names}. Finish that with --resume, or delete the file."
-        return [left] if names else []
+        return [warning("other_checkpoints", left)] if names else []
 
     def discard(self) -> None:
         """Delete this run's checkpoint."""

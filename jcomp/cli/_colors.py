@@ -9,6 +9,7 @@ import numpy as np
 from ._commands import Command
 from ._data import Data
 from ._known import read_known
+from ._messages import warning
 
 _MOST = 20  # groups in a legend
 
@@ -29,7 +30,7 @@ def read_colors(command: Command, data: Data) -> Colors | None:
     known = read_known(command.color, "--color", command, data)
     lack = f"{known.path.name} lacks {known.absent:,} of the samples, so they have no {known.name}."
     options = {"values": known.values} if known.numeric else {"groups": grouped(known.labels)}
-    return Colors(known.name, options, [lack] if known.absent else [])
+    return Colors(known.name, options, [warning("missing_colors", lack)] if known.absent else [])
 
 
 def grouped(labels: list[str]) -> np.ndarray:

@@ -12,6 +12,7 @@ from .. import families
 from ..families import Binomial, Family, NegativeBinomial, Poisson
 from ._commands import Epca, Glm, flag
 from ._data import Data
+from ._messages import warning
 
 _DEEP = 100  # the noise of a Poisson total is then a tenth of it, at most
 _UNEVEN = 2.0
@@ -71,10 +72,11 @@ def uneven_totals(totals: Float[np.ndarray, " n"]) -> list[str]:
     low, middle, high = np.percentile(totals, [10, 50, 90])
     if middle < _DEEP or high < _UNEVEN * low:
         return []
-    return [
+    text = (
         f"The samples' totals differ: a tenth are below {low:,.0f} and a tenth above {high:,.0f}. "
         "If that is depth or exposure, --size-factors auto keeps it out of the components."
-    ]
+    )
+    return [warning("uneven_totals", text)]
 
 
 def _place(data: Data, row: int, column: int) -> str:

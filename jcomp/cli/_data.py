@@ -1,7 +1,6 @@
 """A command's samples, handled alike whether they are in memory or streamed."""
 
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -77,7 +76,7 @@ def open_data(command: Command) -> Data:
     options |= {name: options[name] == "true" for name in ("header", "names") if options[name]}
     reader = io.read if batch_size is None else partial(io.stream, batch_size=batch_size)
     with warnings.catch_warnings():  # the file's own are told with the results
-        warnings.filterwarnings("ignore", re.escape(f"{command.file}: "))
+        warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
         about = reader(command.file, **options)
     if isinstance(about, io.Dataset):
         data = Data(source=about.values, shape=about.shape, about=about)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import save
 from ._commands import Command
-from ._messages import worded
+from ._messages import warning, worded
 from ._output import FILES, check_folder, created, staging
 from ._progress import announce
 from ._report import write_report
@@ -85,11 +85,10 @@ def _summary(command: Command, result: Result, written: set[str]) -> dict[str, A
     n, *shape = result.data.shape
     size = f"{plural(n, 'sample')} of {' x '.join(f'{size:,}' for size in shape)} values"
     size += f", {masked:,} of them masked." if (masked := result.summary["masked"]) else "."
-    warnings = [
-        worded(warning, command) for warning in (*result.data.about.warnings, *result.warnings)
-    ]
+    warnings = [*result.data.about.warnings, *result.warnings]
     if stale := [name for name in FILES if name not in written and (command.out / name).exists()]:
-        warnings.append(f"Left from an earlier run, and not from this one: {', '.join(stale)}.")
+        text = f"Left from an earlier run, and not from this one: {', '.join(stale)}."
+        warnings.append(warning("stale_files", text))
     return {
         "method": result.method,
         "version": version("jcomp"),
@@ -97,7 +96,8 @@ def _summary(command: Command, result: Result, written: set[str]) -> dict[str, A
         "samples": n,
         "shape": shape,
         "findings": [size, *result.findings],
-        "warnings": warnings,
+        "warnings": [worded(each, command) for each in warnings],
+        "warning_codes": [getattr(each, "code", None) for each in warnings],
         **result.summary,
         **({"components": list(result.components)} if result.components else {}),
         "files": [name for name in FILES if name in written],

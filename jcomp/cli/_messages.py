@@ -1,18 +1,14 @@
 """The library's advice, in terms of this command's flags."""
 
-from dataclasses import fields
-
 from .. import Advice
 from ._commands import Command, flag
 
-_SPELLINGS = {  # where a flag is not simply the argument's name, by (argument, choice)
-    ("stream", "use `stream`"): "stream it with --batch-size",
-    ("batch_size", "pass batch_size"): "stream it with --batch-size",
-    ("transpose", "put the samples first"): "if the samples are columns, add --transpose",
-    ("size_factors", "size factors"): "--size-factors auto",
-    ("size_factors", "pass size_factors, or 'auto'"): "give --size-factors a file, or auto",
-    ("angles", "the range of the rotations"): "--max-angle",
-    ("resume", "use start instead"): "leave out --resume",
+_CHOICES = {  # by argument: what stands for a choice of it, where that is more than its flag
+    "stream": "stream it with --batch-size",
+    "batch_size": "stream it with --batch-size",
+    "transpose": "if the samples are columns, add --transpose",
+    "angles": "--max-angle",
+    "resume": "leave out --resume",
 }
 
 
@@ -20,16 +16,26 @@ def worded(message: object, command: Command | None) -> str:
     """Name the command's flags in the place of arguments, and drop what no flag can do."""
     if command is None or not isinstance(message, Advice):
         return str(message)
-    flags = {field.name for options in (command, command.reading) for field in fields(options)}
+    flags = vars(command) | vars(command.reading)
+    sized, choices = flags.get("size_factors"), dict[str, str | None](_CHOICES)
+    if message.code == "overdispersed":  # the command's negative binomial estimates its own theta
+        tried = flags.get("family") == "negative-binomial"
+        choices["family"] = None if tried else "--family negative-binomial"
+        choices["size_factors"] = None if sized else "--size-factors auto"
+    else:
+        choices["family"] = "use --family poisson"
+        choices["size_factors"] = (
+            "leave them out" if sized else "give --size-factors a file, or auto"
+        )
 
     def spell(argument: str, choice: str) -> str | None:
-        if choice == "use families.Poisson()":
-            return "use --family poisson"
-        if argument == "family":  # the command's negative binomial estimates its own theta
-            tried = getattr(command, "family", None) == "negative-binomial"
-            return None if tried else "--family negative-binomial"
-        if choice == "size factors" and getattr(command, "size_factors", None):
-            return None
-        return _SPELLINGS.get((argument, choice), flag(argument) if argument in flags else None)
+        if choice and argument in choices:
+            return choices[argument]
+        return flag(argument) if argument in flags else None
 
     return message.worded(spell)
+
+
+def warning(code: str, text: str) -> Advice:
+    """Return a warning of the command's own. Its text is no template, and can quote any name."""
+    return Advice(text.replace("{", "{{").replace("}", "}}"), code=code)

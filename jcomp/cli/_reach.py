@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy import fft
 
 from ._commands import Tca
+from ._messages import warning
 
 _CLEAR = 0.8  # of a sample's squared error: noise alone gains far less from another shift
 
@@ -26,11 +27,12 @@ def beyond_reach(
     ]
     if not (beyond := [shift for shift in wanted if shift > radius]):
         return []
-    return [
+    text = (
         f"Of {len(leftover)} samples checked, {len(beyond)} would match the others better at a "
         f"shift of up to {max(beyond)}, but the largest allowed is {radius}: raise --shifts, or "
         "use --shifts all."
-    ]
+    )
+    return [warning("shifts_at_edge", text)]
 
 
 def leftover_shift(

@@ -17,6 +17,7 @@ from ._colors import Colors, read_colors
 from ._commands import Apply, Tca
 from ._data import Data, check_dense_size, open_data, read_mask
 from ._memory import open_within_memory
+from ._messages import warning
 from ._output import check_output
 from ._parts import background_section, choice_section, component_section, components_of
 from ._poses import Plan, pose_columns, wanted
@@ -91,11 +92,12 @@ def _add_the_fit(
     result.findings.insert(0, f"The fit of {plural(model.rank, 'component')} {outcome}.")
     result.warnings += info.warnings
     still = len(model.transforms) > 1 and len(np.unique(result.columns["pose"])) == 1
-    if still and not model.refine and not any("background" in each for each in info.warnings):
-        result.warnings.append(
+    if still and not model.refine and all(each.code != "sensor_pattern" for each in info.warnings):
+        text = (
             "Every sample has the same pose. Either they were aligned already, or they are so few "
             "and so noisy that each matches its own noise in the mean."
         )
+        result.warnings.append(warning("same_pose", text))
     result.summary |= {
         "converged": bool(info.converged),
         "steps": int(info.steps),
@@ -106,7 +108,8 @@ def _add_the_fit(
     result.sections.append(component_section(result.components, result.data, sizes, turned))
     if _star.holds_particles(command.file, result.data):
         if importlib.util.find_spec("starfile") is None:
-            result.warnings.append("To get the poses as a STAR file, run `pip install starfile`.")
+            text = "To get the poses as a STAR file, run `pip install starfile`."
+            result.warnings.append(warning("no_starfile", text))
         else:
             result.star = _star.tables(command.file, result.data, result.columns)
     if model.background is not None:

@@ -50,7 +50,7 @@ class Dataset(Annotations):
             units, such as its wavelength. They rise or fall throughout.
         pixel_size: the side of a pixel in angstroms, from an MRC file.
         warnings: what the reader left out, or took on trust, each with what to do. Empty if
-            nothing is amiss.
+            nothing is amiss. Each is a `jcomp.Advice` with the code `"input_file"`.
 
     Examples:
         >>> data = Dataset(values=np.zeros((6, 100)), grid=(2, 3))

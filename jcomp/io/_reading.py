@@ -195,7 +195,7 @@ def _standardized(values: Values) -> Values:
 
 def _published(annotations: Annotations, path: Path) -> Annotations:
     """Issue the warnings under the file's name, and make the features' names distinct."""
-    named = tuple(FileAdvice.about(path, warning) for warning in annotations.warnings)
+    named = tuple(FileAdvice.about(path, each, "input_file") for each in annotations.warnings)
     for warning in named:
         warnings.warn(warning, stacklevel=3)
     annotations = replace(annotations, warnings=named)

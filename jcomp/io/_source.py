@@ -27,11 +27,11 @@ class FileAdvice(Advice):
         return f"{cause}; {ways}"
 
     @classmethod
-    def about(cls, path: object, message: str) -> "FileAdvice":
+    def about(cls, path: object, message: str, code: str | None = None) -> "FileAdvice":
         """Put a file's name before plain text, or before advice."""
         if isinstance(message, Advice):
-            return cls(f"{literal(path)}: {message.cause}", *message.remedies)
-        return cls(literal(f"{path}: {message}"))
+            return cls(f"{literal(path)}: {message.cause}", *message.remedies, code=code)
+        return cls(literal(f"{path}: {message}"), code=code)
 
 
 class Refusal(ValueError):

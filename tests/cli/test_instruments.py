@@ -32,6 +32,7 @@ def test_exchanged_alleles_are_recounted_and_haploid_variants_left_out(command, 
     model = jcomp.load(fit.out / "model.npz")
     assert np.flatnonzero(~model.mask).tolist() == [0, 1, 2]
     assert "3 variants on the sex chromosomes" in fit.summary["warnings"][0]
+    assert fit.summary["warning_codes"][0] == "input_file"
     assert "not diploid" in fit.stdout
     assert "not diploid" in fit.report
 
