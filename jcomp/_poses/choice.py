@@ -16,6 +16,7 @@ from .table import Tabled
 
 # Each with the members × pixels from which it beats the table.
 _FASTER: dict[type[Poses], int] = {Cyclic: 2**18, Banked: 2**20, Sliding: 2**20}
+MAX_TABLED_SHIFTS = _FASTER[Sliding]
 _BY_LAYOUT = {kind.layout: kind for kind in _FASTER} | {Tabled.layout: Tabled}
 
 

@@ -36,8 +36,6 @@ from ._result import (
     score_sections,
 )
 
-_OPEN_RANKS = 30, 6  # the library's: without poses or clusters, and with
-
 
 def run(command: Glm) -> Result:
     """Fit the file and describe the fit."""
@@ -146,7 +144,7 @@ def describe(
 def _check_size(command: Glm, data: Data, covariates: int) -> None:
     """Each feature has a system of equations, however sparse the samples are."""
     n, p = data.shape[0], math.prod(data.shape[1:])
-    most = _OPEN_RANKS[bool(command.posed or command.clusters)]
+    most = glm.default_max_rank(bool(command.posed or command.clusters))
     rank = min(n, p, command.max_rank or most if command.rank is None else command.rank)
     entries = p * (1 + covariates + rank) ** 2
     way_out = "set a lower --rank, use fewer features"

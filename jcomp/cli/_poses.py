@@ -7,17 +7,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from .. import io, transforms
+from .. import io, tca, transforms
 from ..transforms import Transforms
 from ._commands import Apply, Glm, Tca
-from ._data import Data, check_size
+from ._data import Data
 from ._memory import check_memory
 
 _CHANNELS = 4  # a third axis up to this long holds colours, which are not shifted
-# The library's own limits, which it can apply only to a set that has been built.
-_TABLE_BYTES, _WORKING_BYTES, _TABLED_SHIFTS, _FIRST_TRY = 2**30, 2**31, 2**20, 8
-# A fit's peak memory on a CPU, in working arrays. Each is a little under what was measured.
-_COPIED, _INTERPOLATED, _BY_FFT, _BY_BANK = 8, 16, 22, 1
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,21 @@ class Plan:
         knots = None
         if isinstance(command, Tca) and command.knots:
             knots = [min(command.knots, size) if k in moving else 1 for k, size in enumerate(shape)]
-        plan = cls(shape, radii, angles, moving[-1] if command.flips else None, knots)
         rows = min(data.shape[0], command.reading.batch_size or data.shape[0])
         if callable(data.source) and isinstance(data.about, io.Dataset):
             rows = 1  # sparse samples, which are folded into images a batch at a time
         samples = 4 * rows * math.prod(shape) + getattr(data.source, "nbytes", 0)
-        working = plan._peak(command)
+        working = tca.memory_needed(
+            shape,
+            radii,
+            None if command.rank == "auto" else command.rank,
+            angles=angles,
+            flips=command.flips,
+            clusters=command.clusters,
+            max_bytes=command.reading.max_bytes,
+        )
         check_memory(command, samples, working if jax.default_backend() == "cpu" else 0)
-        return plan
+        return cls(shape, radii, angles, moving[-1] if command.flips else None, knots)
 
     def build(self) -> Transforms:
         """Return the set."""
@@ -78,31 +81,6 @@ class Plan:
             sets.append(transforms.rotations(self.shape, self.angles))
         shifts = transforms.shifts(self.shape, self.radii)
         return transforms.product(*sets, shifts) if sets else shifts
-
-    def _peak(self, command: Tca | Glm) -> int:
-        """Return the bytes that the fit takes beside its samples, if no array is over its limit."""
-        rank = command.rank if isinstance(command.rank, int) else _FIRST_TRY
-        clusters = _FIRST_TRY if command.clusters == "auto" else command.clusters
-        pixels, views = math.prod(self.shape), len(self.angles) * (1 + command.flips)
-        images = pixels * (rank + 2) * (clusters or 1)
-        count = views * math.prod(2 * r + 1 for r in self.radii or ())
-        if self.radii is None or (views == 1 and count * pixels > _TABLED_SHIFTS):
-            check_size(f"Every shift at rank {rank}", images * (rank + 2), command, "lower --rank")
-            return 4 * images * (rank + 2 + _BY_FFT)
-        interpolated = (self.angles % 90).any()
-        if count * pixels <= _TABLED_SHIFTS:
-            return 4 * count * images * (_INTERPOLATED if interpolated else _COPIED)
-        canvas = math.prod(n + 2 * r for n, r in zip(self.shape, self.radii, strict=True))
-        table = 8 * views * canvas * (4 if interpolated else 1)
-        working = 4 * views * images * canvas // pixels * max(2 * self.radii[0] + 1, rank + 2)
-        for what, size, limit in ("table", table, _TABLE_BYTES), ("array", working, _WORKING_BYTES):
-            if size > limit:
-                raise ValueError(
-                    f"{count:,} poses of {pixels:,} pixels at rank {rank} need a working {what} of "
-                    f"{size / 2**30:,.1f} GiB; the limit is {limit / 2**30:.0f} GiB. Lower "
-                    "--shifts, --rotations or --rank. Shifts alone run by FFT, and need far less."
-                )
-        return working * _BY_BANK
 
 
 def wanted(command: Tca | Glm | Apply, poses: Transforms) -> dict[str, tuple[int, ...]]:

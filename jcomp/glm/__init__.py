@@ -5,7 +5,7 @@ It joins the other two methods: the noise is ePCA's, and the poses and clusters 
 
 from .._em import Progress
 from .diagnostics import Info, Survey
-from .fitting import fit
+from .fitting import default_max_rank, fit
 from .generate import sample
 from .inference import Match, align, denoise, log_prob, match, predict, scores
 from .model import Model
@@ -17,6 +17,7 @@ __all__ = [
     "Progress",
     "Survey",
     "align",
+    "default_max_rank",
     "denoise",
     "fit",
     "log_prob",

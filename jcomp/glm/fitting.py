@@ -170,3 +170,8 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int) -> Progress:
     if not np.allclose(was.average, now.average, 1e-3, 0):
         raise ValueError(Advice("{resume} comes from other counts."))
     return _em.translated(resume, lambda model: model.state, lambda info: info)
+
+
+def default_max_rank(posed: bool) -> int:
+    """Return the `max_rank` that `fit` uses if given none. `posed` is with poses or clusters."""
+    return _MAX_RANK_WITH_POSES if posed else _MAX_RANK

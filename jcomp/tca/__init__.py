@@ -12,6 +12,7 @@ from .fitting import fit
 from .generate import localize, sample
 from .inference import Match, Posterior, align, denoise, log_prob, match, posterior, scores
 from .initialization import init
+from .limits import memory_needed
 from .model import Classifier, Mixture, Model
 from .mstep import m_step
 
@@ -37,6 +38,7 @@ __all__ = [
     "log_prob",
     "m_step",
     "match",
+    "memory_needed",
     "posterior",
     "predict",
     "sample",

@@ -16,6 +16,7 @@ from .._base.pytree import PyTree, is_traced, static
 from .maps import center, namespace
 
 _MAX_ENTRIES = 2**27  # 1 GiB of indices and shares
+MAX_TABLE_BYTES = 8 * _MAX_ENTRIES
 _FEW_TAPS = 4  # a reduction over so short an axis is far slower than adding them in turn
 SNAP = 1e-4  # a position this close to a pixel is that pixel: cos 90° is not exactly 0
 

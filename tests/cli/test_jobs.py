@@ -17,12 +17,10 @@ import numpy as np
 import pytest
 
 from jcomp import transforms
-from jcomp._poses import choice
-from jcomp.cli import _epca, _glm, _job, _memory, _poses, _progress, _signals, _tca, _writers
+from jcomp.cli import _epca, _job, _memory, _progress, _signals, _tca, _writers
 from jcomp.cli._result import Stack
 from jcomp.glm import fitting
 from jcomp.tca import limits
-from jcomp.transforms import tables
 from tests.cli.samples import COUNTS, saved
 
 MAIN = "import jcomp.cli; raise SystemExit(jcomp.cli.main())"
@@ -196,9 +194,13 @@ def test_an_oversized_fit_is_refused_before_anything_is_built_or_loaded(
     assert cause in command("tca", path, *flags.split(), status=1).stderr
 
 
-def test_the_command_foresees_the_library_s_own_limits():
-    assert _poses._WORKING_BYTES == limits._MAX_WORKING_BYTES
-    assert choice._FASTER[choice.Sliding] == _poses._TABLED_SHIFTS
-    assert _poses._FIRST_TRY == limits.FIRST_TRY
-    assert _poses._TABLE_BYTES == 8 * tables._MAX_ENTRIES
-    assert _glm._OPEN_RANKS == (fitting._MAX_RANK, fitting._MAX_RANK_WITH_POSES)
+def test_the_command_s_limits_are_the_library_s(command, tmp_path, monkeypatch):
+    path = saved(tmp_path, np.zeros((3, 300, 300), np.uint8))
+    monkeypatch.setattr(limits, "_MAX_WORKING_BYTES", 2**20)
+    monkeypatch.setattr(limits, "FIRST_TRY", 7)
+    monkeypatch.setattr(transforms, "shifts", None)
+    stderr = command("tca", path, "--rotations", 4, "--rank", "auto", status=1).stderr
+    assert "at rank 7 need a working array" in stderr
+    assert "Lower --shifts, --rotations or --rank." in stderr
+    monkeypatch.setattr(fitting, "_MAX_RANK", 2)
+    assert "features at rank 2" in command("glm", path, "--max-bytes", 10**6, status=1).stderr
