@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Shaped
 
+from .. import glm
 from ._commands import Apply, Glm
 from ._data import Data
 from ._known import Known, read_known
+from ._messages import worded
 
 Coding = list[tuple[str, list[str] | None]]  # each column's name, and its labels if it has any
 
@@ -18,14 +21,14 @@ class Covariates:
 
     columns: list[Known]
     coding: Coding
+    values: Any  # None, one column's labels, or numbers
 
     @classmethod
     def read(cls, command: Glm | Apply, data: Data, coding: Coding | None = None) -> Self:
         """Read the columns for a fit or, given its coding, for new samples."""
         columns = [read_known(text, "--covariates", command, data) for text in command.covariates]
-        fitting = coding is None
         if coding is None:
-            coding = [(k.name, None if k.numeric else sorted(set(k.labels))) for k in columns]
+            coding = [(column.name, None if column.numeric else []) for column in columns]
         if len(coding) != len(columns):
             names = ", ".join(name for name, _ in coding)
             raise ValueError(
@@ -33,20 +36,14 @@ class Covariates:
                 if coding
                 else "The model was fitted without covariates: leave out --covariates."
             )
-        for column, (_, levels) in zip(columns, coding, strict=True):
-            _check(column, levels, data, fitting)
-        return cls(columns, coding)
-
-    @property
-    def values(self) -> Any:
-        """None, one column's labels, or numbers."""
-        if len(self.columns) == 1 and self.coding[0][1]:
-            return np.array(self.columns[0].labels)
-        parts = [
-            np.array(column.labels)[:, None] == levels if levels else column.values[:, None]
-            for column, (_, levels) in zip(self.columns, self.coding, strict=True)
-        ]
-        return np.hstack(parts, dtype=float) if parts else None
+        parts, found = [], Coding()
+        for column, (name, levels) in zip(columns, coding, strict=True):
+            numbers, levels = _encoded(column, levels, command, data)
+            parts.append(numbers)
+            found.append((name, levels))
+        if len(columns) == 1 and found[0][1]:  # the fit makes more of labels than of their numbers
+            return cls(columns, found, np.array(columns[0].labels))
+        return cls(columns, found, np.hstack(parts, dtype=float) if parts else None)
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +55,10 @@ class Covariates:
         ]
 
 
-def _check(column: Known, levels: list[str] | None, data: Data, fitting: bool) -> None:
+def _encoded(
+    column: Known, levels: list[str] | None, command: Glm | Apply, data: Data
+) -> tuple[Shaped[np.ndarray, "n c"], list[str] | None]:
+    """Return a column as numbers, and its levels. An empty list of levels is yet to be found."""
     where, labels = f"{column.path.name}: its column {column.name!r}", column.labels
     if "" in labels:
         row, names = labels.index(""), data.about.sample_names
@@ -66,10 +66,10 @@ def _check(column: Known, levels: list[str] | None, data: Data, fitting: bool) -
         raise ValueError(f"{where} has no value for sample {sample}, and a covariate needs one.")
     if levels is None and column.values.dtype.kind != "f":
         raise ValueError(f"{where} holds text, but the model was fitted with numbers there.")
-    if fitting and levels and len(levels) > max(2, len(labels) / 2):
-        raise ValueError(f"{where} has {len(levels):,} different labels: too many to be batches.")
-    if levels and (unseen := sorted(set(labels) - set(levels))):
-        raise ValueError(
-            f"{where} has the label {unseen[0]!r}, which the fit never saw. Fit these samples "
-            "together with the others."
-        )
+    if levels is None:
+        return column.values[:, None], None
+    try:
+        indicators, found = glm.encode_labels(labels, tuple(levels) or None)
+    except ValueError as error:
+        raise ValueError(f"{where} cannot be used. {worded(error.args[0], command)}") from error
+    return indicators, list(found)

@@ -4,6 +4,7 @@ It joins the other two methods: the noise is ePCA's, and the poses and clusters 
 """
 
 from .._em import Progress
+from .covariates import encode_labels
 from .diagnostics import Info, Survey
 from .fitting import default_max_rank, fit
 from .generate import sample
@@ -19,6 +20,7 @@ __all__ = [
     "align",
     "default_max_rank",
     "denoise",
+    "encode_labels",
     "fit",
     "log_prob",
     "match",

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._base import checks
 from .._base.advice import Advice, literal
@@ -30,7 +30,7 @@ def encoded(
         checks.shaped(covariates, (None, None), "Traced covariates must be (n, c) numbers")
         return replicated(covariates), None
     if (values := np.asarray(covariates)).ndim == 1:
-        return _indicators(values, levels)
+        return encode_labels(values, levels)
     checks.shaped(values, (None, None), _FORMS)
     try:
         numbers = values.astype(float)
@@ -60,14 +60,22 @@ def many_numbers(covariates: Any, levels: tuple[str, ...] | None) -> bool:
     return levels is not None and len(levels) > _FEW and np.asarray(covariates).dtype.kind in "iuf"
 
 
-def _indicators(values: np.ndarray, levels: tuple[str, ...] | None) -> tuple[Any, tuple[str, ...]]:
-    labels = [_text(value, row) for row, value in enumerate(values.tolist())]
+def encode_labels(
+    values: Any, levels: tuple[str, ...] | None = None
+) -> tuple[Bool[np.ndarray, "n levels"], tuple[str, ...]]:
+    """Return `(n,)` labels as the indicator columns that `fit` makes of them, and their levels.
+
+    Stack the columns with others to pass several covariates. For new samples, give the `levels`
+    that the fitted ones had.
+    """
+    labels = [_text(value, row) for row, value in enumerate(np.asarray(values).tolist())]
     found, codes = np.unique(labels, return_inverse=True)
     if levels is None and len(found) > max(2, len(labels) / 2):
-        raise ValueError(
-            f"{_FORMS}. These {len(labels)} samples have {len(found)} different labels, which "
-            "would leave nothing to fit. If they are numbers, pass them as a column, [:, None]."
+        cause = (
+            f"These {len(labels)} samples have {len(found)} different labels as {{covariates}}, "
+            "which would leave nothing to fit."
         )
+        raise ValueError(Advice(cause, "if they are numbers, pass {column:a column, [:, None]}"))
     levels = levels or tuple(found.tolist())
     if unseen := sorted(set(found.tolist()) - set(levels)):
         known = ", ".join(map(repr, levels[:_NAMED])) + ", …" * (len(levels) > _NAMED)

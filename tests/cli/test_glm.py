@@ -42,9 +42,8 @@ def test_a_batch_from_the_file_is_kept_out_of_the_scores(command, tmp_path):
     np.testing.assert_allclose(few, scores.iloc[[0, 59]], atol=1e-3)
     assert "a column for each of these: lane" in command(*again, status=1).stderr
     cells(tmp_path, KNOWN.assign(lane="c"))
-    assert (
-        "'c', which the fit never saw" in command(*again, "--covariates", "lane", status=1).stderr
-    )
+    refusal = command(*again, "--covariates", "lane", status=1).stderr
+    assert "column 'lane' cannot be used. The fit never saw the label 'c'" in refusal
 
 
 @pytest.mark.slow
@@ -91,11 +90,13 @@ def test_resuming_with_other_covariates_is_refused(command, tmp_path, monkeypatc
     [
         (("--covariates", "age"), "has no value for sample '@SUM(A1)'"),
         (("--covariates", "sex"), "give --covariates TABLE:COLUMN"),
+        (("--covariates", "well"), "as --covariates, which would leave nothing to fit.\n"),
         (("--aligned",), "need --shifts"),
         (("--theta", 3), "goes with --family negative-binomial"),
         (("--family", "negative-binomial", "--clusters", 2), "Use --family poisson"),
     ],
 )
 def test_refusals(command, tmp_path, arguments, message):
-    file = cells(tmp_path, KNOWN.assign(age=KNOWN["age"].where(np.arange(60) != 1)))
+    ages = KNOWN["age"].where(np.arange(60) != 1)
+    file = cells(tmp_path, KNOWN.assign(age=ages, well=[f"w{k}" for k in range(60)]))
     assert message in command("glm", file, *arguments, status=1).stderr
