@@ -20,6 +20,7 @@ markdown_extensions:
   - toc: { permalink: true }
   - pymdownx.highlight
   - pymdownx.superfences
+  - pymdownx.snippets: { check_paths: true }
 validation:
   anchors: warn
   omitted_files: warn
@@ -58,4 +59,5 @@ nav:
       - The maths: maths.md
       - API: api.md
       - Limits: limits.md
+      - Changelog: changelog.md
       - Map of the code: contributing.md
