@@ -11,18 +11,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .. import plot, tca
-from ._data import Data
-from ._reach import leftover_shift
+from ._data import Input
+from ._reach import residual_shift
 from ._result import Section, blanked, derived, examples, plural
 from ._spectra import OVERLAYS, axis_of, overlays
 
-_WORST = 6
+_WORST_SHOWN = 6
 _OVERLAID = 30
 _CLUSTERS = 6  # whose means are shown
 _JOINED = 300  # the most samples whose points are joined by lines
 
 
-def drift(columns: dict[str, Any], data: Data) -> list[Section]:
+def drift(columns: dict[str, Any], data: Input) -> list[Section]:
     """Show each sample's shifts and angle against its number."""
     shifts = {name: values for name, values in columns.items() if name.startswith("shift_")}
     if len(shifts) == 2:
@@ -47,11 +47,11 @@ class Comparison:
 
     sections: list[Section] = field(default_factory=list)
     spread: dict[str, float] = field(default_factory=dict)  # about the mean, before and after
-    leftover: dict[int, np.ndarray] = field(default_factory=dict)  # shifts of a few, by row
+    residuals: dict[int, np.ndarray] = field(default_factory=dict)  # shifts of a few, by row
 
 
 def compare(
-    model: tca.Model | tca.Mixture, data: Data, columns: dict[str, Any], clusters: np.ndarray
+    model: tca.Model | tca.Mixture, data: Input, columns: dict[str, Any], clusters: np.ndarray
 ) -> Comparison:
     """Show the samples as measured, aligned and denoised, and measure what aligning has done."""
     flat, noun, found = len(data.shape) == 2, _noun(data), Comparison()
@@ -67,7 +67,7 @@ def compare(
         for row, k, sample in zip(rows, members[rows], after, strict=True):
             if moving and sizes[k] > 1:
                 others = (sizes[k] * means[k, 1] - sample) / (sizes[k] - 1)
-                found.leftover[row] = leftover_shift(sample, others, moving)
+                found.residuals[row] = residual_shift(sample, others, moving)
         text = f"{plural(len(rows), noun)} from across the file, measured and then aligned."
         if flat:
             figures = overlays(before, after, data, int(np.abs(columns.get("shift_1", 0)).max()))
@@ -92,7 +92,7 @@ def compare(
 
 
 def _means(
-    model: tca.Model | tca.Mixture, data: Data, members: Int[np.ndarray, " n"]
+    model: tca.Model | tca.Mixture, data: Input, members: Int[np.ndarray, " n"]
 ) -> tuple[Float[np.ndarray, "groups 2 ..."], dict[str, float]]:
     """Average each group's samples, as measured and as aligned, and measure their spread."""
 
@@ -113,7 +113,9 @@ def _means(
     return means, {"before": before, "after": after}
 
 
-def _mean_section(before: np.ndarray, after: np.ndarray, groups: np.ndarray, data: Data) -> Section:
+def _mean_section(
+    before: np.ndarray, after: np.ndarray, groups: np.ndarray, data: Input
+) -> Section:
     if len(data.shape) == 2:
         figure = overlays(before, after, data)[-1]
     else:
@@ -132,11 +134,11 @@ def _mean_section(before: np.ndarray, after: np.ndarray, groups: np.ndarray, dat
 
 
 def _worst(
-    model: tca.Model | tca.Mixture, data: Data, likelihoods: Float[np.ndarray, " n"], compiled: int
+    model: tca.Model | tca.Mixture, data: Input, likelihoods: Float[np.ndarray, " n"], compiled: int
 ) -> Section:
     """Show the least likely samples. `compiled` is a number of samples that has been denoised."""
     noun, names = _noun(data), data.about.sample_names
-    count = min(_WORST, max(1, len(likelihoods) // 2))
+    count = min(_WORST_SHOWN, max(1, len(likelihoods) // 2))
     worst = np.argsort(likelihoods, kind="stable")[:count]
     images = data.take(np.sort(worst))[np.argsort(np.argsort(worst))]
     fitted = np.asarray(tca.denoise(model, images[np.arange(compiled) % count]))[:count]
@@ -167,7 +169,7 @@ def _worst(
     return Section(f"The worst {noun}s", text, figures, table)
 
 
-def _against_number(series: dict[str, Any], label: str, data: Data) -> Axes:
+def _against_number(series: dict[str, Any], label: str, data: Input) -> Axes:
     n = data.shape[0]
     ax = Figure(figsize=(10, 2.8), layout="constrained").add_subplot()
     for name, values in series.items():
@@ -187,9 +189,9 @@ def _limits(images: np.ndarray) -> tuple[float, float] | None:
     return (low, high) if low < high else None
 
 
-def _axis(data: Data) -> np.ndarray | None:
+def _axis(data: Input) -> np.ndarray | None:
     return axis_of(data, data.shape[1]) if len(data.shape) == 2 else None
 
 
-def _noun(data: Data) -> str:
+def _noun(data: Input) -> str:
     return "frame" if len(data.shape) > 2 else "sample"

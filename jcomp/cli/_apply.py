@@ -11,7 +11,7 @@ from . import _epca, _glm, _tca
 from ._commands import Apply, flag
 from ._counts import check_counts
 from ._covariates import Coding, Covariates
-from ._data import Data, Values, as_images, check_dense_size, dense, open_data, read_size_factors
+from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
 from ._messages import warning
 from ._output import check_output
 from ._result import Result, plural
@@ -73,8 +73,8 @@ def _coding(model: glm.Model) -> Coding:
 
 
 def _matched(
-    data: Data, shape: tuple[int, ...], metadata: dict[str, Any], *, may_lack: bool
-) -> tuple[Data, str, list[str]]:
+    data: Input, shape: tuple[int, ...], metadata: dict[str, Any], *, may_lack: bool
+) -> tuple[Input, str, list[str]]:
     """Return the samples with the model's features, how they were matched, and any warning."""
     wanted, present = metadata.get("feature_names"), data.about.feature_names
     if wanted is None or present is None:
@@ -92,7 +92,7 @@ def _matched(
     finding = f"{np.sum(~absent):,} of the file's {len(present):,} features are matched by name."
     if exchanged.any():
         finding += f" At {exchanged.sum():,} the file counts the other allele, and is recounted."
-    warnings = []
+    warnings: list[str] = []
     if absent.any():
         lack = (
             f"The file lacks {absent.sum():,} of the model's {len(wanted):,} features, such as "
@@ -139,7 +139,7 @@ def _columns(
     return np.array(columns), np.array([name in others for name in wanted])
 
 
-def _unmasked(data: Data, model: Any) -> list[str]:
+def _unmasked(data: Input, model: Any) -> list[str]:
     """Warn of features that the file marks as bad, since only the model's own mask applies."""
     own = data.about.mask
     if own is None or (model.mask is not None and model.mask.shape != own.shape):

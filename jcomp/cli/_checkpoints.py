@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from .. import io, load, save, tca
 from ._commands import Glm, Tca, flag
-from ._data import Data, dense
+from ._data import Input, dense
 from ._messages import warning
 from ._progress import show
 
@@ -53,7 +53,7 @@ class Checkpoints:
             sys.stdout.flush()
 
     def begin(
-        self, data: Data, mask: Bool[np.ndarray, "..."] | None, *known: Any
+        self, data: Input, mask: Bool[np.ndarray, "..."] | None, *known: Any
     ) -> tca.Progress | None:
         """Take note of the data and of what is `known` of its samples. Return any progress."""
         checksum = self.metadata["checksum"] = _checksum(data, mask, known)
@@ -160,7 +160,7 @@ def _place(progress: tca.Progress) -> tuple[int, int, int]:
     return progress.restart, progress.step, progress.start_step
 
 
-def _checksum(data: Data, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
+def _checksum(data: Input, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
     """Digest what the fit sees, whatever the file's name, format or batches."""
     digest = hashlib.sha256(repr(tuple(map(int, data.shape))).encode())
     digest.update(b"" if mask is None else np.packbits(mask).tobytes())

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ._commands import Command
-from ._data import Data
+from ._data import Input
 from ._known import read_known
 from ._messages import warning
 
-_MOST = 20  # groups in a legend
+_LEGEND = 20  # groups in a legend
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Colors:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_colors(command: Command, data: Data) -> Colors | None:
+def read_colors(command: Command, data: Input) -> Colors | None:
     """Return what `--color` asks for."""
     if command.color is None:
         return None
@@ -36,6 +36,6 @@ def read_colors(command: Command, data: Data) -> Colors | None:
 def grouped(labels: list[str]) -> np.ndarray:
     """Name the missing, and put the rarest together if there are too many to tell apart."""
     counts = Counter(label or "(missing)" for label in labels)
-    kept = dict(counts.most_common(_MOST if len(counts) <= _MOST else _MOST - 1))
+    kept = dict(counts.most_common(_LEGEND if len(counts) <= _LEGEND else _LEGEND - 1))
     named = (label or "(missing)" for label in labels)
     return np.array([label if label in kept else "(others)" for label in named])

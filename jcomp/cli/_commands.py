@@ -75,7 +75,7 @@ class Command:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Command):
+class FitCommand(Command):
     """What all fits take."""
 
     mask: Annotated[str | None, arg(metavar="FILE|none")] = None
@@ -85,7 +85,7 @@ class Fit(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Epca(Fit):
+class Epca(FitCommand):
     """Find the components of noisy counts, and denoise them.
 
     Examples:
@@ -126,7 +126,7 @@ class Epca(Fit):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Iterative(Fit):
+class _Iterative(FitCommand):
     """What the fits that can find poses take."""
 
     rotations: int = 1
@@ -233,13 +233,13 @@ class Glm(_Iterative):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Saved:
+class _WithModel:
     model: Positional[Annotated[Path, arg(metavar="MODEL")]]
     """A model.npz from a fit. Features are matched by name where it and FILE have names."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Apply(Command, _Saved):
+class Apply(Command, _WithModel):
     """Score, denoise or align new samples with a saved model.
 
     Examples:

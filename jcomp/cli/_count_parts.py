@@ -7,15 +7,15 @@ import numpy as np
 from jaxtyping import Float
 
 from .. import plot
-from ._data import Data
+from ._data import Input
 from ._result import Section, blanked, examples, plural
 from ._spectra import OVERLAYS, axis_of, is_spectrum, overlays
 
-_NAMED = 6  # features at each end of a component
+_TOP_NAMED = 6  # features at each end of a component
 
 
 def before_and_after(
-    data: Data, denoise: Callable, mask: Any, scores: Float[np.ndarray, "n rank"]
+    data: Input, denoise: Callable, mask: Any, scores: Float[np.ndarray, "n rank"]
 ) -> Section:
     """Show a few samples, and what `denoise(samples, their indices)` makes of them."""
     labels = None if is_spectrum(data) else _labels(data)
@@ -36,7 +36,7 @@ def numbered(noun: str, stack: Any) -> dict[str, np.ndarray]:
     return {f"{noun}_{k}": vector for k, vector in enumerate(np.asarray(stack), 1)}
 
 
-def patterns(title: str, text: str, vectors: Float[np.ndarray, "k ..."], data: Data) -> Section:
+def patterns(title: str, text: str, vectors: Float[np.ndarray, "k ..."], data: Input) -> Section:
     """Draw vectors as pictures or as curves, or name their top features."""
     if is_spectrum(data):
         axis = axis_of(data, vectors.shape[1])
@@ -46,7 +46,7 @@ def patterns(title: str, text: str, vectors: Float[np.ndarray, "k ..."], data: D
         return Section(title, text, [plot.components(vectors)])
 
     def top(weights: Float[np.ndarray, " p"]) -> str:
-        chosen = [j for j in np.argsort(-weights, kind="stable")[:_NAMED] if weights[j] > 0]
+        chosen = [j for j in np.argsort(-weights, kind="stable")[:_TOP_NAMED] if weights[j] > 0]
         return ", ".join(f"{labels[j]}\N{NO-BREAK SPACE}({weights[j]:.2f})" for j in chosen)
 
     table = [[str(k), top(vector), top(-vector)] for k, vector in enumerate(vectors, 1)]
@@ -54,5 +54,5 @@ def patterns(title: str, text: str, vectors: Float[np.ndarray, "k ..."], data: D
     return Section(title, text, table=[["", "positive", "negative"], *table])
 
 
-def _labels(data: Data) -> tuple[str, ...] | None:
+def _labels(data: Input) -> tuple[str, ...] | None:
     return data.about.feature_labels if len(data.shape) == 2 else None

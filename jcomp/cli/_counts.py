@@ -11,11 +11,11 @@ from scipy import sparse
 from .. import families
 from ..families import Binomial, Family, NegativeBinomial, Poisson
 from ._commands import Epca, Glm, flag
-from ._data import Data
+from ._data import Input
 from ._messages import warning
 
 _DEEP = 100  # the noise of a Poisson total is then a tenth of it, at most
-_UNEVEN = 2.0
+_UNEVEN_TOTALS = 2.0
 FAMILIES: dict[str, tuple[Any, str | None]] = {  # the class, and the flag of its parameter
     "poisson": (families.Poisson, None),
     "binomial": (families.Binomial, "trials"),
@@ -25,7 +25,7 @@ FAMILIES: dict[str, tuple[Any, str | None]] = {  # the class, and the flag of it
 }
 
 
-def choose_family(command: Epca | Glm, data: Data) -> tuple[str, float | None]:
+def choose_family(command: Epca | Glm, data: Input) -> tuple[str, float | None]:
     """Return the family's name and its parameter, which is None if it is to be estimated."""
     name = command.family or ("poisson" if data.about.trials is None else "binomial")
     for other, (_, option) in FAMILIES.items():
@@ -44,7 +44,7 @@ def choose_family(command: Epca | Glm, data: Data) -> tuple[str, float | None]:
 
 
 def check_counts(
-    data: Data, family: Family, mask: ArrayLike | None
+    data: Input, family: Family, mask: ArrayLike | None
 ) -> Float[np.ndarray, " n"] | None:
     """For a family of counts, refuse anything but counts and return each sample's total."""
     if not isinstance(family, Poisson | Binomial | NegativeBinomial):
@@ -70,7 +70,7 @@ def check_counts(
 def uneven_totals(totals: Float[np.ndarray, " n"]) -> list[str]:
     """Warn where the samples' sizes differ by far more than their noise explains."""
     low, middle, high = np.percentile(totals, [10, 50, 90])
-    if middle < _DEEP or high < _UNEVEN * low:
+    if middle < _DEEP or high < _UNEVEN_TOTALS * low:
         return []
     text = (
         f"The samples' totals differ: a tenth are below {low:,.0f} and a tenth above {high:,.0f}. "
@@ -79,7 +79,7 @@ def uneven_totals(totals: Float[np.ndarray, " n"]) -> list[str]:
     return [warning("uneven_totals", text)]
 
 
-def _place(data: Data, row: int, column: int) -> str:
+def _place(data: Input, row: int, column: int) -> str:
     samples, features = data.about.sample_names, data.about.feature_labels
     sample = row + 1 if samples is None else repr(samples[row])
     feature = column + 1 if features is None else repr(features[column])

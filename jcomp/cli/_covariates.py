@@ -8,7 +8,7 @@ from jaxtyping import Shaped
 
 from .. import glm
 from ._commands import Apply, Glm
-from ._data import Data
+from ._data import Input
 from ._known import Known, read_known
 from ._messages import worded
 
@@ -24,7 +24,7 @@ class Covariates:
     values: Any  # None, one column's labels, or numbers
 
     @classmethod
-    def read(cls, command: Glm | Apply, data: Data, coding: Coding | None = None) -> Self:
+    def read(cls, command: Glm | Apply, data: Input, coding: Coding | None = None) -> Self:
         """Read the columns for a fit or, given its coding, for new samples."""
         columns = [read_known(text, "--covariates", command, data) for text in command.covariates]
         if coding is None:
@@ -56,7 +56,7 @@ class Covariates:
 
 
 def _encoded(
-    column: Known, levels: list[str] | None, command: Glm | Apply, data: Data
+    column: Known, levels: list[str] | None, command: Glm | Apply, data: Input
 ) -> tuple[Shaped[np.ndarray, "n c"], list[str] | None]:
     """Return a column as numbers, and its levels. An empty list of levels is yet to be found."""
     where, labels = f"{column.path.name}: its column {column.name!r}", column.labels

@@ -16,13 +16,13 @@ from .. import io
 from ._commands import Command
 from ._progress import announce, counted
 
-_BATCH_ENTRIES = 2**22  # of one dense batch of results
+_RESULT_ENTRIES = 2**22  # of one dense batch of results
 
 Values: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data:
+class Input:
     """Samples with their annotations.
 
     Attributes:
@@ -37,7 +37,7 @@ class Data:
 
     def batches(self) -> Iterator[tuple[int, Values]]:
         """Yield each batch, small enough to be made dense, after the index of its first sample."""
-        rows, start = max(1, _BATCH_ENTRIES // math.prod(self.shape[1:])), 0
+        rows, start = max(1, _RESULT_ENTRIES // math.prod(self.shape[1:])), 0
         for block in self.source() if callable(self.source) else [self.source]:
             for offset in range(0, block.shape[0], rows):
                 yield start + offset, block[offset : offset + rows]
@@ -67,7 +67,7 @@ def dense(values: Values) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.toarray()
 
 
-def open_data(command: Command) -> Data:
+def open_data(command: Command) -> Input:
     """Load the command's file, or with `--batch-size` open it as a stream."""
     announce(f"Reading {command.file}")
     options = asdict(command.reading)
@@ -79,7 +79,7 @@ def open_data(command: Command) -> Data:
         warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
         about = reader(command.file, **options)
     if isinstance(about, io.Dataset):
-        data = Data(source=about.values, shape=about.shape, about=about)
+        data = Input(source=about.values, shape=about.shape, about=about)
     else:
         stream, passes = about, 0
 
@@ -88,11 +88,11 @@ def open_data(command: Command) -> Data:
             passes += 1
             return counted(stream(), stream.shape[0], f"pass {passes} over the file")
 
-        data = Data(source=one_pass, shape=stream.shape, about=stream)
+        data = Input(source=one_pass, shape=stream.shape, about=stream)
     return data if shape is None else as_images(data, shape)
 
 
-def as_images(data: Data, shape: tuple[int, ...]) -> Data:
+def as_images(data: Input, shape: tuple[int, ...]) -> Input:
     """Fold flat samples into this shape. Their features' names then run row by row."""
     if data.shape[1:] == shape:
         return data
@@ -118,14 +118,14 @@ def check_size(what: str, entries: int, command: Command, way_out: str) -> None:
         )
 
 
-def check_dense_size(data: Data, command: Command) -> None:
+def check_dense_size(data: Input, command: Command) -> None:
     """Refuse sparse samples in memory that are too large to be made dense."""
     if sparse.issparse(data.source):
         way_out = "convert the file to .h5ad or .npy and stream it with --batch-size"
         check_size("The samples, made dense,", math.prod(data.shape), command, way_out)
 
 
-def read_mask(choice: str | None, data: Data) -> Bool[np.ndarray, "..."] | None:
+def read_mask(choice: str | None, data: Input) -> Bool[np.ndarray, "..."] | None:
     """Return the mask that `--mask` asks for: true at the features to use."""
     if choice is None or choice == "none":
         return None if choice else data.about.mask
@@ -137,7 +137,7 @@ def read_mask(choice: str | None, data: Data) -> Bool[np.ndarray, "..."] | None:
     return np.nan_to_num(values).reshape(data.shape[1:]) != 0
 
 
-def read_size_factors(choice: str | None, data: Data) -> Float[np.ndarray, " n"] | str | None:
+def read_size_factors(choice: str | None, data: Input) -> Float[np.ndarray, " n"] | str | None:
     """Return what `--size-factors` asks for, in the order of the samples."""
     if choice is None or choice == "auto":
         return choice

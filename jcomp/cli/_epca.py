@@ -12,7 +12,7 @@ from ._colors import read_colors
 from ._commands import Apply, Epca
 from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family, uneven_totals
-from ._data import Data, check_size, read_mask, read_size_factors
+from ._data import Input, check_size, read_mask, read_size_factors
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
 from ._progress import announce
@@ -33,8 +33,8 @@ def run(command: Epca) -> Result:
     """Fit the file and describe the fit."""
     data = open_within_memory(command)
     name, parameter = choose_family(command, data)
-    kind, option = FAMILIES[name]
-    family = families.Poisson() if parameter is None else kind(parameter)
+    family_type, option = FAMILIES[name]
+    family = families.Poisson() if parameter is None else family_type(parameter)
     if command.steerable and len(data.shape) != 3:
         raise ValueError(
             f"--steerable needs grey images, but a sample has shape {data.shape[1:]}. "
@@ -50,7 +50,7 @@ def run(command: Epca) -> Result:
         announce("Estimating theta")
         rank = max(1, command.rank or min(10, min(data.shape[0], math.prod(data.shape[1:])) // 4))
         parameter = float(epca.estimate_theta(data.source, rank, size_factors=sizes, mask=mask))
-        family = kind(parameter)
+        family = family_type(parameter)
     announce(f"Fitting {plural(data.shape[0], 'sample')}")
     model, info = _fit(command, data, family, size_factors=sizes, mask=mask)
 
@@ -71,7 +71,7 @@ def run(command: Epca) -> Result:
 
 
 def describe(
-    command: Epca | Apply, model: epca.Model, data: Data, sizes: Any, *, in_sample: bool = False
+    command: Epca | Apply, model: epca.Model, data: Input, sizes: Any, *, in_sample: bool = False
 ) -> Result:
     """Score the samples, and show a few of them denoised."""
 
@@ -103,7 +103,7 @@ def describe(
     )
 
 
-def _check_size(command: Epca, data: Data) -> None:
+def _check_size(command: Epca, data: Input) -> None:
     """Sparse samples are small however many features they have, but the fit's arrays are not."""
     n, p = data.shape[0], math.prod(data.shape[1:])
     rank = min(n, p, command.max_rank if command.rank is None else command.rank)
@@ -113,7 +113,7 @@ def _check_size(command: Epca, data: Data) -> None:
     check_memory(command, getattr(data.source, "nbytes", 0), 4 * rank * (4 * p + n))
 
 
-def _fit(command: Epca, data: Data, family: Any, **options: Any) -> tuple[epca.Model, epca.Info]:
+def _fit(command: Epca, data: Input, family: Any, **options: Any) -> tuple[epca.Model, epca.Info]:
     options |= {"rank": command.rank, "max_rank": command.max_rank}
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
         if command.steerable:
@@ -149,7 +149,7 @@ def _spectrum(info: epca.Info) -> Section:
     return Section("Spectrum", text, [plot.spectrum(info)])
 
 
-def _components(model: epca.Model, data: Data) -> list[Section]:
+def _components(model: epca.Model, data: Input) -> list[Section]:
     if (shown := min(SHOWN, int(np.count_nonzero(model.variances)))) == 0:
         return []
     scored = min(SHOWN, int(np.count_nonzero(model.spikes)))

@@ -18,7 +18,7 @@ from ._commands import Apply, Glm
 from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family, uneven_totals
 from ._covariates import Covariates
-from ._data import Data, check_size, read_mask, read_size_factors
+from ._data import Input, check_size, read_mask, read_size_factors
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
 from ._parts import component_section
@@ -41,8 +41,8 @@ def run(command: Glm) -> Result:
     """Fit the file and describe the fit."""
     checkpoints, data = Checkpoints(command), open_within_memory(command)
     name, parameter = choose_family(command, data)
-    kind, option = FAMILIES[name]
-    family = kind() if parameter is None else kind(parameter)
+    family_type, option = FAMILIES[name]
+    family = family_type() if parameter is None else family_type(parameter)
     mask, sizes = read_mask(command.mask, data), read_size_factors(command.size_factors, data)
     covariates = Covariates.read(command, data)
     _check_size(command, data, len(covariates.names))
@@ -82,7 +82,7 @@ def run(command: Glm) -> Result:
     return result
 
 
-def stacks_wanted(command: Glm | Apply, poses: Any, data: Data) -> dict[str, tuple[int, ...]]:
+def stacks_wanted(command: Glm | Apply, poses: Any, data: Input) -> dict[str, tuple[int, ...]]:
     """Return the shape of a sample in each stack that the command is to write."""
     if poses is not None:
         return wanted(command, poses)
@@ -92,7 +92,7 @@ def stacks_wanted(command: Glm | Apply, poses: Any, data: Data) -> dict[str, tup
 def describe(
     command: Glm | Apply,
     model: glm.Model,
-    data: Data,
+    data: Input,
     sizes: Any,
     covariates: Covariates,
     match: glm.Match | None = None,
@@ -124,9 +124,9 @@ def describe(
     text = "Each sample's coordinates, in which distance is that between log rates."
     if model.log_weights.ndim:
         columns["cluster"], text = match.cluster + 1, f"{text} Each cluster has its own."
-        members = np.bincount(match.cluster, minlength=len(model.log_weights)).tolist()
-        result.summary["cluster_sizes"] = dict(enumerate(members, 1))
-        result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in members)}.")
+        counts = np.bincount(match.cluster, minlength=len(model.log_weights)).tolist()
+        result.summary["cluster_sizes"] = dict(enumerate(counts, 1))
+        result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in counts)}.")
         colors = colors or Colors("cluster", {"groups": columns["cluster"]})
     result.sections += score_sections(scores, data, text, colors)
     result.sections += _mixing(scores, covariates)
@@ -141,7 +141,7 @@ def describe(
     return result
 
 
-def _check_size(command: Glm, data: Data, covariates: int) -> None:
+def _check_size(command: Glm, data: Input, covariates: int) -> None:
     """Each feature has a system of equations, however sparse the samples are."""
     n, p = data.shape[0], math.prod(data.shape[1:])
     most = glm.default_max_rank(bool(command.posed or command.clusters))
@@ -206,8 +206,8 @@ def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> lis
             name.replace("intercept", "mean"): np.exp(x) if name.endswith("intercept") else x
             for name, x in arrays.items()
         }
-        turned = "angles" in model.transforms.parameters
-        return [component_section(shown, data, result.summary.get("cluster_sizes"), turned)]
+        rotated = "angles" in model.transforms.parameters
+        return [component_section(shown, data, result.summary.get("cluster_sizes"), rotated)]
     average = np.asarray(model.average)
     weights, used = np.sqrt(average / (1 + average)), np.asarray(model.used)
     text = "Each feature's change in log rate, weighted by how well the feature is measured."

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import io
 from ._commands import Command
-from ._data import Data
+from ._data import Input
 
-_FEW = 10  # whole numbers with no more values than this are labels, such as batches
+_MOST_LABELS = 10  # whole numbers with no more values than this are labels, such as batches
 
 
 class Known(NamedTuple):
@@ -26,7 +26,7 @@ class Known(NamedTuple):
         if self.values.dtype.kind != "f":
             return False
         found = np.unique(self.values[np.isfinite(self.values)])
-        return len(found) > _FEW or bool((found % 1).any())
+        return len(found) > _MOST_LABELS or bool((found % 1).any())
 
     @property
     def labels(self) -> list[str]:
@@ -44,7 +44,7 @@ def source_of(text: str, command: Command) -> tuple[Path, str]:
     return command.file, text
 
 
-def read_known(text: str, flag: str, command: Command, data: Data) -> Known:
+def read_known(text: str, flag: str, command: Command, data: Input) -> Known:
     """Return the column that a flag names."""
     path, name = source_of(text, command)
     try:
@@ -61,7 +61,7 @@ def read_known(text: str, flag: str, command: Command, data: Data) -> Known:
     return Known(path, name, values, int(np.sum(rows < 0)))
 
 
-def _rows(path: Path, column: io.Dataset, data: Data) -> np.ndarray:
+def _rows(path: Path, column: io.Dataset, data: Input) -> np.ndarray:
     """Return each sample's row in the column, or -1: by name if both have names."""
     names, wanted, n = column.sample_names, data.about.sample_names, data.shape[0]
     if names is None or wanted is None or names == wanted:

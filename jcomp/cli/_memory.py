@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import Advice
 from ._commands import Command
-from ._data import Data, open_data
+from ._data import Input, open_data
 from ._failures import ways_to_save_memory
 
 GROUPS, CONTROLS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -30,7 +30,7 @@ def job_memory() -> float:
     return min(limits)
 
 
-def open_within_memory(command: Command) -> Data:
+def open_within_memory(command: Command) -> Input:
     """Open the command's file, unless its values alone would exceed the job's memory."""
     if (limit := job_memory()) >= command.reading.max_bytes:
         return open_data(command)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 from ._commands import Apply, Command, Format
-from ._data import Data
+from ._data import Input
 from ._known import source_of
 
 _STACKS = ("components", "denoised", "aligned")
@@ -33,7 +33,7 @@ def check_folder(command: Command) -> None:
         raise ValueError(f"{command.out} holds a fit, with its own scores: choose another --out.")
 
 
-def check_output(command: Command, data: Data, shapes: dict[str, tuple[int, ...]]) -> None:
+def check_output(command: Command, data: Input, shapes: dict[str, tuple[int, ...]]) -> None:
     """Refuse stacks, with samples of these shapes, that do not suit the format or the disk."""
     axes = len(data.shape) - 1
     if (command.format == "tif" and axes == 1) or (command.format == "mrcs" and axes != 2):

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .. import plot, tca
-from ._data import Data
+from ._data import Input
 from ._result import SHOWN, Section
 from ._spectra import axis_of
 
@@ -24,7 +24,7 @@ def components_of(model: tca.Model | tca.Mixture) -> dict[str, np.ndarray]:
 
 
 def component_section(
-    components: dict[str, np.ndarray], data: Data, sizes: dict[int, int] | None, turned: bool
+    components: dict[str, np.ndarray], data: Input, sizes: dict[int, int] | None, turned: bool
 ) -> Section:
     """Show each cluster's mean with its size, and its first components."""
     if turned:  # the margin is then wide, and few samples reach its noisy rim
@@ -48,7 +48,7 @@ def component_section(
     return Section("Components", text, figures)
 
 
-def background_section(background: np.ndarray, data: Data) -> Section:
+def background_section(background: np.ndarray, data: Input) -> Section:
     """Show the pattern that stays with the sensor."""
     if background.ndim == 1:
         figure = plot.components([background], coordinates=axis_of(data, len(background)))

@@ -10,7 +10,7 @@ import numpy as np
 from .. import io, tca, transforms
 from ..transforms import Transforms
 from ._commands import Apply, Glm, Tca
-from ._data import Data
+from ._data import Input
 from ._memory import check_memory
 
 _CHANNELS = 4  # a third axis up to this long holds colours, which are not shifted
@@ -18,7 +18,7 @@ _CHANNELS = 4  # a third axis up to this long holds colours, which are not shift
 
 @dataclass(frozen=True)
 class Plan:
-    """Shifts up to `radii`, or every cyclic one; turns; a flip along an axis; a warp."""
+    """Shifts up to `radii`, or every cyclic one; rotations; a flip along an axis; a warp."""
 
     shape: tuple[int, ...]
     radii: list[int] | None
@@ -27,7 +27,7 @@ class Plan:
     knots: list[int] | None
 
     @classmethod
-    def of(cls, command: Tca | Glm, data: Data) -> Self:
+    def of(cls, command: Tca | Glm, data: Input) -> Self:
         """Read the flags, and refuse those that do not suit the samples or the memory."""
         shape, axes = data.shape[1:], data.about.axes or ()
         fixed = {k for k, axis in enumerate(axes) if axis in ("channel", "module")}
@@ -92,7 +92,7 @@ def wanted(command: Tca | Glm | Apply, poses: Transforms) -> dict[str, tuple[int
 
 
 def pose_columns(poses: Transforms, match: Any, refined: bool = False) -> dict[str, Any]:
-    """Name the parameters of the chosen members; any other set is known by its index alone."""
+    """Name the parameters of the chosen poses; any other set is known by its index alone."""
     columns, known = {"pose": match.index}, poses.parameters
     chosen = {
         name: np.asarray(known[name])[match.index]

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from .. import plot
 from ._checkpoints import Checkpoints
 from ._colors import Colors
-from ._data import Data, dense
+from ._data import Input, dense
 from ._spectra import headings
 
 SHOWN = 12  # components in a figure
@@ -60,7 +60,7 @@ class Result:
     """
 
     method: str
-    data: Data
+    data: Input
     columns: dict[str, Any]
     findings: list[str] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Result:
 
 
 def derived(
-    data: Data, shape: tuple[int, ...], function: Callable[[np.ndarray, np.ndarray], Any]
+    data: Input, shape: tuple[int, ...], function: Callable[[np.ndarray, np.ndarray], Any]
 ) -> Stack:
     """Return the stack of `function(samples, their indices)`, whose samples have this shape."""
 
@@ -97,7 +97,7 @@ def derived(
     )
 
 
-def examples(data: Data, most: int = 6) -> np.ndarray:
+def examples(data: Input, most: int = 6) -> np.ndarray:
     """Return the indices of the samples that the report shows, spread over the file."""
     return np.linspace(0, data.shape[0] - 1, min(most, data.shape[0])).round().astype(int)
 
@@ -113,7 +113,7 @@ def score_columns(scores: Float[np.ndarray, "n rank"]) -> dict[str, Any]:
 
 
 def score_sections(
-    scores: Float[np.ndarray, "n rank"], data: Data, text: str, colors: Colors | None
+    scores: Float[np.ndarray, "n rank"], data: Input, text: str, colors: Colors | None
 ) -> list[Section]:
     """Show the leading scores: against each other and, for a spectrum image, as maps."""
     rank = scores.shape[1]

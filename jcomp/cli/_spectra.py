@@ -7,18 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import signal
 
-from ._data import Data
+from ._data import Input
 
 OVERLAYS = "They run from purple to green, and any grey stretch is enlarged below."
 _PEAKS = 4
-_UNEVEN = 20  # a step this many times the usual one betrays identifiers, such as genes'
+_AXIS_JUMP = 20  # a step this many times the usual one betrays identifiers, such as genes'
 
 
 class Place(str):
     """A heading that is a number on the file's axis, and so no formula even if it is negative."""
 
 
-def axis_of(data: Data, length: int) -> Float[np.ndarray, " length"] | None:
+def axis_of(data: Input, length: int) -> Float[np.ndarray, " length"] | None:
     """Return the file's axis, carried on at both ends to the length of an aligned sample."""
     axis = data.about.coordinates
     if axis is None or len(axis) < 2 or length < len(axis):
@@ -30,7 +30,7 @@ def axis_of(data: Data, length: int) -> Float[np.ndarray, " length"] | None:
     )
 
 
-def headings(data: Data, shape: tuple[int, ...]) -> tuple[str, ...] | None:
+def headings(data: Input, shape: tuple[int, ...]) -> tuple[str, ...] | None:
     """Return the names of the features of results, whose samples have this shape."""
     names = data.about.feature_names
     if len(shape) > 1 or (axis := axis_of(data, shape[0])) is None:
@@ -42,18 +42,18 @@ def headings(data: Data, shape: tuple[int, ...]) -> tuple[str, ...] | None:
     return tuple(map(Place, places))
 
 
-def is_spectrum(data: Data) -> bool:
+def is_spectrum(data: Input) -> bool:
     """Tell features that lie along an axis from those that only have names."""
     if len(data.shape) > 2 or data.about.feature_labels is None:
         return len(data.shape) == 2
     if (axis := axis_of(data, data.shape[1])) is None:
         return False
     steps = np.abs(np.diff(axis))
-    return bool(np.percentile(steps, 95) < _UNEVEN * np.percentile(steps, 25))
+    return bool(np.percentile(steps, 95) < _AXIS_JUMP * np.percentile(steps, 25))
 
 
 def overlays(
-    before: Float[np.ndarray, "n p"], after: Float[np.ndarray, "n p"], data: Data, reach: int = 0
+    before: Float[np.ndarray, "n p"], after: Float[np.ndarray, "n p"], data: Input, reach: int = 0
 ) -> list[Axes]:
     """Draw samples over each other: whole, and about their peaks, which move by up to `reach`."""
     axis = axis_of(data, data.shape[1])

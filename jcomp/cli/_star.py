@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._data import Data
+from ._data import Input
 
 _MICROSCOPE = {"rlnVoltage": 300.0, "rlnSphericalAberration": 2.7}  # required, but not known
 
 
-def holds_particles(file: Path, data: Data) -> bool:
+def holds_particles(file: Path, data: Input) -> bool:
     """Tell a stack of square images that RELION can read as it is."""
     square = len(data.shape) == 3 and data.shape[1] == data.shape[2]
     return file.suffix.lower() == ".mrcs" and square and data.about.grid is None
 
 
-def tables(file: Path, data: Data, columns: dict[str, Any]) -> dict[str, pd.DataFrame]:
+def tables(file: Path, data: Input, columns: dict[str, Any]) -> dict[str, pd.DataFrame]:
     """Translate the columns of `scores.csv`."""
     n, size, _ = data.shape
     pixel = data.about.pixel_size or 1.0

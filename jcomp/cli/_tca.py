@@ -15,7 +15,7 @@ from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
 from ._colors import Colors, read_colors
 from ._commands import Apply, Tca
-from ._data import Data, check_dense_size, open_data, read_mask
+from ._data import Input, check_dense_size, open_data, read_mask
 from ._memory import open_within_memory
 from ._messages import warning
 from ._output import check_output
@@ -25,7 +25,7 @@ from ._progress import announce
 from ._reach import beyond_reach
 from ._result import Result, Section, derived, masked, plural, score_columns, score_sections
 
-LARGE = 2**28  # bytes of a file that is sized up before it is loaded
+BIG = 2**28  # bytes of a file that is sized up before it is loaded
 
 
 def run(command: Tca) -> Result:
@@ -74,7 +74,7 @@ def run(command: Tca) -> Result:
 def _size_up(command: Tca) -> None:
     """Refuse an oversized fit of a large file by its headers alone, if it is one that streams."""
     files = list(command.file.iterdir()) if command.file.is_dir() else [command.file]
-    if command.reading.batch_size or sum(f.stat().st_size for f in files if f.is_file()) < LARGE:
+    if command.reading.batch_size or sum(f.stat().st_size for f in files if f.is_file()) < BIG:
         return
     data = None
     with suppress(ValueError):  # loading it will tell, if anything is amiss
@@ -121,7 +121,10 @@ def _add_the_fit(
 
 
 def describe(
-    command: Tca | Apply, model: tca.Model | tca.Mixture, data: Data, found: tca.Match | None = None
+    command: Tca | Apply,
+    model: tca.Model | tca.Mixture,
+    data: Input,
+    found: tca.Match | None = None,
 ) -> Result:
     """Find each sample's pose and scores, unless the fit has, and show a few of them."""
     colors = read_colors(command, data)
@@ -166,7 +169,7 @@ def describe(
     comparison = compare(model, data, columns, match.cluster + 1)
     amiss = [] if colors is None else list(colors.warnings)
     if isinstance(command, Tca):
-        amiss += beyond_reach(command, columns, comparison.leftover)
+        amiss += beyond_reach(command, columns, comparison.residuals)
     if spread := comparison.spread:
         summary["spread"] = spread
         findings.append(

@@ -12,7 +12,7 @@ import pandas as pd
 from .._base.advice import literal
 from ._datasets import Dataset, Names
 from ._dense import LazyArray, array_source
-from ._features import GENES, of_kind
+from ._features import GENES, of_type
 from ._hdf5_arrays import check_readable, open_hdf5
 from ._source import FileAdvice, Options, Refusal, Source, choose, listed, require
 from ._sparse import compressed_rows_source, whole_source
@@ -33,10 +33,10 @@ def group_source(root: Any, options: Options) -> Source:
         name: f"layers/{name}" for name in root.get("layers", ())
     }
     layers = [name for name, place in places.items() if place in root and _is_matrix(root[place])]
-    layer, _, kind = (options.layer or "X").partition("/")
+    layer, _, feature_type = (options.layer or "X").partition("/")
     genes = root["raw/var" if places.get(layer) == "raw/X" and layer in layers else "var"]
-    if layer not in layers and not kind and layer in _kinds(genes):
-        layer, kind = "X", layer
+    if layer not in layers and not feature_type and layer in _feature_types(genes):
+        layer, feature_type = "X", layer
 
     matrix = root[places[choose(layers, layer, "layer", "matrix")]]
     if isinstance(stored := matrix if hasattr(matrix, "shape") else matrix["data"], h5py.Dataset):
@@ -50,12 +50,12 @@ def group_source(root: Any, options: Options) -> Source:
         feature_names=identifiers if len(set(identifiers)) == len(identifiers) else _names(genes),
         feature_labels=_names(genes, "feature_name"),
     )
-    kinds = _kinds(genes)
-    if kind:
-        return of_kind(source, kinds, kind)
-    if len(found := dict.fromkeys(kinds)) > 1:
+    types = _feature_types(genes)
+    if feature_type:
+        return of_type(source, types, feature_type)
+    if len(found := dict.fromkeys(types)) > 1:
         choice = "" if layer == "X" else f"{layer}/"
-        choice += GENES if GENES in found else kinds[0]
+        choice += GENES if GENES in found else types[0]
         cause = f"it mixes the feature types {literal(listed(found))}, whose counts are not alike"
         return source.warned(FileAdvice(cause, f"set {{layer}} to one, as {literal(repr(choice))}"))
     return source
@@ -105,12 +105,12 @@ def _names(table: Any, column: str | None = None) -> Names:
     return tuple(map(str, _read(table[table.attrs["_index"]])))
 
 
-def _kinds(genes: Any) -> Names:
-    """Return each feature's type. CELLxGENE's `feature_type` tells only kinds of gene apart."""
+def _feature_types(genes: Any) -> Names:
+    """Return each feature's type. CELLxGENE's `feature_type` tells only biotypes apart."""
     if "feature_types" in genes:
         return _names(genes, "feature_types")
-    kinds = _names(genes, "feature_type") if "feature_type" in genes else ()
-    return kinds if GENES in kinds else ()
+    types = _names(genes, "feature_type") if "feature_type" in genes else ()
+    return types if GENES in types else ()
 
 
 def _matrix_source(matrix: Any) -> Source:

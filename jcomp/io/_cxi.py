@@ -15,7 +15,7 @@ from ._source import FileAdvice, Options, Refusal, Source
 _OF_THE_DETECTOR = {"module_identifier": "module", "y": "y", "x": "x"}
 # Invalid, saturated, hot, dead, shadowed, bad, missing or noisy; and Cheetah's two for pixels to
 # be ignored. The standard's other bits say that a pixel has signal, or lies in the support.
-_UNUSABLE, _HARMLESS, _EVERY_BIT = 0x6FF, 0x11000, 0xFFFFFFFF
+_CXI_BAD_BITS, _HARMLESS, _EVERY_BIT = 0x6FF, 0x11000, 0xFFFFFFFF
 
 
 def frames_among(names: Iterable[str]) -> list[str]:
@@ -71,14 +71,14 @@ def _bits(file: h5py.File, masks: list[LazyArray], warnings: list[str]) -> int:
         and file.get("entry_1/data_1") == detector
         and "cheetah" not in file
     ):
-        if found & ~_UNUSABLE:
+        if found & ~_CXI_BAD_BITS:
             warnings.append(
                 "it has the European XFEL's layout, so every bit of its mask is a fault"
             )
         return _EVERY_BIT
-    if unknown := found & ~(_UNUSABLE | _HARMLESS):
+    if unknown := found & ~(_CXI_BAD_BITS | _HARMLESS):
         cause = (
             f"its mask has the bits {unknown:#x}, which CXI does not define; those pixels are kept"
         )
         warnings.append(FileAdvice(cause, "if they are faults, give the fit your own {mask}"))
-    return _UNUSABLE
+    return _CXI_BAD_BITS

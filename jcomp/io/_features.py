@@ -11,9 +11,9 @@ from ._source import Source, choose
 GENES = "Gene Expression"
 
 
-def of_kind(source: Source, kinds: Names, chosen: str | None) -> Source:
+def of_type(source: Source, types: Names, chosen: str | None) -> Source:
     """Keep the features of the chosen type, or else of the only one."""
-    kept = np.array(kinds) == choose(dict.fromkeys(kinds), chosen, "layer", "feature type")
+    kept = np.array(types) == choose(dict.fromkeys(types), chosen, "layer", "feature type")
     if kept.all():
         return source
     about = source.annotations

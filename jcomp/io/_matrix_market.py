@@ -13,7 +13,7 @@ import numpy as np
 from scipy.io import mminfo, mmread
 
 from ._dense import LazyArray, array_source
-from ._features import GENES, of_kind
+from ._features import GENES, of_type
 from ._formats import MATRICES, files_in
 from ._name_lists import CELLS, FEATURES, find_list, read_list
 from ._source import FileAdvice, Options, Refusal, Source, choose
@@ -81,7 +81,7 @@ def _named(
     if features is None:
         return source
     source = source.annotated(feature_names=features.names, feature_labels=features.labels)
-    return of_kind(source, features.kinds or (GENES,) * len(features.names), options.layer)
+    return of_type(source, features.types or (GENES,) * len(features.names), options.layer)
 
 
 def _from_cell_ranger(matrix: Path) -> bool:

@@ -14,7 +14,7 @@ from ._dense import ARRAY_OPTIONS, LazyArray, array_source, choose_array, stack_
 from ._hdf5_arrays import open_hdf5, text_of
 from ._source import Options, Source, require
 
-_MEANINGS = {"x": "x", "width": "x", "y": "y", "height": "y", "z": "z", "time": "time"}
+_AXIS_NAMES = {"x": "x", "width": "x", "y": "y", "height": "y", "z": "z", "time": "time"}
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def _navigated(data: Any, axes: list[dict[str, Any]], options: Options) -> Sourc
 
 
 def _lazy(data: Any, axes: list[dict[str, Any]]) -> LazyArray:
-    meanings = tuple(_MEANINGS.get(str(axis.get("name")).lower()) for axis in axes)
+    meanings = tuple(_AXIS_NAMES.get(str(axis.get("name")).lower()) for axis in axes)
     places = tuple(map(_places, axes, data.shape))
     return LazyArray(
         data.shape, data.dtype, lambda index: np.asarray(data[index]), meanings, places

@@ -11,7 +11,7 @@ from ._text import read_lines, split_rows
 
 CELLS = ("barcodes", "cell_metadata", "cells")
 FEATURES = ("features", "genes", "all_genes", "peaks")
-_EXTENSIONS = tuple(f".{kind}{end}" for kind in ("tsv", "txt", "csv", "bed") for end in ("", ".gz"))
+_ENDINGS = tuple(f".{kind}{end}" for kind in ("tsv", "txt", "csv", "bed") for end in ("", ".gz"))
 
 
 class NameList(NamedTuple):
@@ -19,7 +19,7 @@ class NameList(NamedTuple):
 
     names: Names
     labels: Names
-    kinds: Names | None = None
+    types: Names | None = None
 
 
 def find_list(matrix: Path, keywords: tuple[str, ...]) -> Path | None:
@@ -28,8 +28,8 @@ def find_list(matrix: Path, keywords: tuple[str, ...]) -> Path | None:
     The one that shares most words wins: `GSM1_genes.tsv` before `genes.tsv`, for `GSM1.mtx`.
     """
     own, found = set(_words(matrix)), []
-    for file in files_in(matrix.parent, _EXTENSIONS):
-        kind = next(i for i, end in enumerate(_EXTENSIONS) if file.name.lower().endswith(end))
+    for file in files_in(matrix.parent, _ENDINGS):
+        kind = next(i for i, end in enumerate(_ENDINGS) if file.name.lower().endswith(end))
         for rank, keyword in enumerate(keywords):
             before, present, after = f"_{'_'.join(_words(file))}_".rpartition(f"_{keyword}_")
             if present and (others := set(f"{before}_{after}".split("_")) - {""}) <= own:

@@ -13,7 +13,7 @@ from ._hdf5_arrays import lazy, text_of
 from ._source import FileAdvice, Options, Source
 
 _MASK = re.compile(r"(.*?)/?(detectorSpecific/)?\bpixel_mask(_\d+)?")
-_UNUSABLE = 0xFFFF  # the upper bits only describe a pixel
+_NEXUS_BAD_BITS = 0xFFFF  # the upper bits only describe a pixel
 _NO_READING = 2**32 - 1  # what an Eiger writes in gaps and faulty pixels
 
 
@@ -55,7 +55,7 @@ def source(
 
     masks = _masks(names[0], frames.shape, arrays, warnings) if len(frames.shape) > 2 else []
     flags = [spread(lazy(mask, warnings), frames.shape) for mask in masks]
-    result = masked_source(frames, flags, _UNUSABLE, options)
+    result = masked_source(frames, flags, _NEXUS_BAD_BITS, options)
     return result.warned(*warnings, *_unmasked_gaps(frames, result))
 
 

@@ -122,8 +122,8 @@ def _has_header(line: int, table: list[list[str]], warnings: list[str]) -> bool:
         return True
     heads = not corner or NAMES_HEADING.fullmatch(corner) or GENE_HEADING.fullmatch(corner)
     odd = text or bool(below and (heads or is_text(corner) != named))
-    doubt = f"line {line} ({literal(listed(top))}) could be a header or data"
-    return _as_data(top[is_text(corner) :], below, odd, doubt, "{header}", warnings)
+    cause = f"line {line} ({literal(listed(top))}) could be a header or data"
+    return _as_data(top[is_text(corner) :], below, odd, cause, "{header}", warnings)
 
 
 def _has_names(heading: str | None, body: list[list[str]], warnings: list[str]) -> bool:
@@ -132,12 +132,12 @@ def _has_names(heading: str | None, body: list[list[str]], warnings: list[str]) 
     if heading == "" or GENE_HEADING.fullmatch(heading or "") or (text and not numbers):
         return True
     odd = text or bool(NAMES_HEADING.fullmatch(heading or ""))
-    doubt = f"its first column ({literal(listed(cells))}) could be names or data"
-    return _as_data(cells, body, odd, doubt, "{names}", warnings)
+    cause = f"its first column ({literal(listed(cells))}) could be names or data"
+    return _as_data(cells, body, odd, cause, "{names}", warnings)
 
 
 def _as_data(
-    cells: list[str], rows: list[list[str]], odd: bool, doubt: str, option: str, warnings: list[str]
+    cells: list[str], rows: list[list[str]], odd: bool, cause: str, option: str, warnings: list[str]
 ) -> bool:
     """Return False, unless numbers look like labels: refuse those, or warn if it may be chance."""
     if not odd and len(cells) > 1 and all(map(NUMBER.fullmatch, cells)):
@@ -151,7 +151,7 @@ def _as_data(
         odd = counting or apart or padded or (ordered and len(cells) > 6)
         large = distinct and np.median(values) > 10 * np.nanmedian([9, *rest]) + 99
         if large or (ordered and plain):
-            warnings.append(FileAdvice(f"{doubt}, and is read as data", f"set {option} to say"))
+            warnings.append(FileAdvice(f"{cause}, and is read as data", f"set {option} to say"))
     if odd:
-        raise Refusal(FileAdvice(doubt, f"set {option} to true or false"))
+        raise Refusal(FileAdvice(cause, f"set {option} to true or false"))
     return False

@@ -26,23 +26,23 @@ def read_blocks(
     source: Iterator[Line], layout: Layout, mark: str | None
 ) -> Iterator[tuple[list[str], Float[np.ndarray, "rows p"]]]:
     """Yield some rows' names and numbers. The decimal mark is by default the first to appear."""
-    rows, doubtful = _rows(dropwhile(lambda line: line[0] < layout.first_line, source), layout), ""
+    rows, ambiguous = _rows(dropwhile(lambda line: line[0] < layout.first_line, source), layout), ""
     while block := list(islice(rows, max(1, _BLOCK_CELLS // len(layout.columns)))):
         text = _BETWEEN.join([cells for _, _, cells in block])
-        if (doubtful or not mark) and ("." in text or "," in text):
+        if (ambiguous or not mark) and ("." in text or "," in text):
             for found in _MARKED.finditer(text):
                 mark, cell = mark or found[1], found[0].strip()
                 unclear = _THOUSANDS.fullmatch(cell) and (mark, layout.delimiter) != (".", ",")
-                if not (doubtful := (doubtful or cell) if unclear else ""):
+                if not (ambiguous := (ambiguous or cell) if unclear else ""):
                     break
         if (values := _parse(text, mark)) is None:
             line, _, cells = next(row for row in block if _parse(row[2], mark) is None)
-            for column, cell in enumerate(cells.split(_BETWEEN), layout.labels):
-                if _parse(cell, mark) is None:
-                    raise _not_a_number(cell.strip(), line, column, layout)
-        yield [name for _, name, _ in block], np.reshape(values, (len(block), -1))
-    if doubtful:
-        cause = f"the {mark!r} in {doubtful!r} could mark decimals or thousands"
+            numbered = enumerate(cells.split(_BETWEEN), layout.labels)
+            column, cell = next(each for each in numbered if _parse(each[1], mark) is None)
+            raise _not_a_number(cell.strip(), line, column, layout)
+        yield [name for _, name, _ in block], values.reshape(len(block), -1)
+    if ambiguous:
+        cause = f"the {mark!r} in {ambiguous!r} could mark decimals or thousands"
         decimals = f"set {{decimal}} to {mark!r} for decimals"
         raise Refusal(FileAdvice(cause, decimals, "save the table without thousands separators"))
 

@@ -3,7 +3,7 @@
 import h5py
 
 from ._datasets import Names
-from ._features import GENES, of_kind
+from ._features import GENES, of_type
 from ._source import Options, Refusal, Source, choose
 from ._sparse import compressed_rows_source
 
@@ -27,17 +27,17 @@ def hdf5_source(file: h5py.File, options: Options) -> Source:
 
     if "features" in group:
         identifiers, symbols = names("features/id"), names("features/name")
-        kinds = names("features/feature_type")
+        types = names("features/feature_type")
     else:
         identifiers, symbols = names("genes"), names("gene_names")
-        kinds = (GENES,) * len(identifiers)
+        types = (GENES,) * len(identifiers)
     barcodes, (p, n) = names("barcodes"), map(int, group["shape"])
     if (n, p) != (len(barcodes), len(identifiers)):
         raise misfit((n, p), len(barcodes), len(identifiers))
     source = compressed_rows_source(group, (n, p)).annotated(
         sample_names=barcodes, feature_names=identifiers, feature_labels=symbols
     )
-    return of_kind(source, kinds, options.layer)
+    return of_type(source, types, options.layer)
 
 
 def misfit(shape: tuple[int, ...], cells: int, features: int) -> Refusal:

@@ -13,7 +13,7 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 from ._dense import LazyArray, joined, mapped, stack_source, stacked
 from ._source import FileAdvice, Options, Refusal, Source
 
-_MEANINGS = {"X": "x", "Y": "y", "Z": "z", "T": "time"} | dict.fromkeys("CSE", "channel")
+_AXIS_LETTERS = {"X": "x", "Y": "y", "Z": "z", "T": "time"} | dict.fromkeys("CSE", "channel")
 _BUILT_IN = {1, 8, 32773, 32946, 34925}  # the compressions that tifffile decodes by itself
 
 
@@ -64,7 +64,7 @@ def check_codec(file: TiffFile) -> None:
 
 def meanings(axes: str) -> tuple[str | None, ...]:
     """Return the words for tifffile's letters."""
-    return tuple(map(_MEANINGS.get, axes))
+    return tuple(map(_AXIS_LETTERS.get, axes))
 
 
 def files_of(series: TiffPageSeries) -> set[Path]:

@@ -77,11 +77,11 @@ def scores(
     ax = new_axes(height=4.2) if ax is None else ax
     if values is not None:
         return _on_a_scale(points, pair, np.asarray(values, float), ax)
-    names, members = np.unique(labels, return_inverse=True)
+    names, codes = np.unique(labels, return_inverse=True)
     area, bins = _area(n), np.histogram_bin_edges(points[:, 0], 30).tolist()
     handles: list = []
     for k in range(len(names)):
-        chosen, color = points[members == k], BLUE if groups is None else f"C{k}"
+        chosen, color = points[codes == k], BLUE if groups is None else f"C{k}"
         if rank == 1:
             ax.hist(chosen[:, 0], bins, color=color, alpha=0.7)
             handles.append(ax.patches[-1])

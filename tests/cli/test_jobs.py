@@ -189,7 +189,7 @@ def test_an_oversized_fit_is_refused_before_anything_is_built_or_loaded(
     allow(2**30)
     monkeypatch.setattr(transforms, "shifts", None)
     monkeypatch.setattr(_tca, "open_within_memory", None)
-    monkeypatch.setattr(_tca, "LARGE", 0)
+    monkeypatch.setattr(_tca, "BIG", 0)
     path = saved(tmp_path, np.zeros((3, 300, 300), np.uint8))
     assert cause in command("tca", path, *flags.split(), status=1).stderr
 
