@@ -11,7 +11,8 @@ from . import _epca, _glm, _tca
 from ._commands import Apply, flag
 from ._counts import check_counts
 from ._covariates import Coding, Covariates
-from ._data import Data, Values, as_images, check_dense_size, dense, open_data, read_size_factors
+from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
+from ._messages import warning
 from ._output import check_output
 from ._result import Result, plural
 
@@ -72,8 +73,8 @@ def _coding(model: glm.Model) -> Coding:
 
 
 def _matched(
-    data: Data, shape: tuple[int, ...], metadata: dict[str, Any], *, may_lack: bool
-) -> tuple[Data, str, list[str]]:
+    data: Input, shape: tuple[int, ...], metadata: dict[str, Any], *, may_lack: bool
+) -> tuple[Input, str, list[str]]:
     """Return the samples with the model's features, how they were matched, and any warning."""
     wanted, present = metadata.get("feature_names"), data.about.feature_names
     if wanted is None or present is None:
@@ -91,7 +92,7 @@ def _matched(
     finding = f"{np.sum(~absent):,} of the file's {len(present):,} features are matched by name."
     if exchanged.any():
         finding += f" At {exchanged.sum():,} the file counts the other allele, and is recounted."
-    warnings = []
+    warnings: list[str] = []
     if absent.any():
         lack = (
             f"The file lacks {absent.sum():,} of the model's {len(wanted):,} features, such as "
@@ -102,7 +103,7 @@ def _matched(
                 f"{lack}; its own are named like {present[0]!r}. Use the same names, or if the "
                 "samples are columns, add --transpose."
             )
-        warnings.append(f"{lack}. They count as missing.")
+        warnings.append(warning("missing_features", f"{lack}. They count as missing."))
     if tuple(wanted) == present:
         return as_images(data, shape), finding, []
 
@@ -138,12 +139,13 @@ def _columns(
     return np.array(columns), np.array([name in others for name in wanted])
 
 
-def _unmasked(data: Data, model: Any) -> list[str]:
+def _unmasked(data: Input, model: Any) -> list[str]:
     """Warn of features that the file marks as bad, since only the model's own mask applies."""
     own = data.about.mask
     if own is None or (model.mask is not None and model.mask.shape != own.shape):
         return []
     if count := np.sum(~own if model.mask is None else ~own & np.asarray(model.mask)):
         masked = plural(count, "pixel" if own.ndim > 1 else "feature")
-        return [f"The file masks {masked} that the model uses: fit with its mask."]
+        text = f"The file masks {masked} that the model uses: fit with its mask."
+        return [warning("unused_mask", text)]
     return []

@@ -18,7 +18,8 @@ from tqdm import tqdm
 
 from .. import io, load, save, tca
 from ._commands import Glm, Tca, flag
-from ._data import Data, dense
+from ._data import Input, dense
+from ._messages import warning
 from ._progress import show
 
 INTERVAL = 60.0  # seconds
@@ -52,7 +53,7 @@ class Checkpoints:
             sys.stdout.flush()
 
     def begin(
-        self, data: Data, mask: Bool[np.ndarray, "..."] | None, *known: Any
+        self, data: Input, mask: Bool[np.ndarray, "..."] | None, *known: Any
     ) -> tca.Progress | None:
         """Take note of the data and of what is `known` of its samples. Return any progress."""
         checksum = self.metadata["checksum"] = _checksum(data, mask, known)
@@ -73,10 +74,11 @@ class Checkpoints:
             )
         self.path = max(found, key=lambda path: _place(found[path]))
         if "checksum" not in self.candidates[self.path]:
-            self.warnings.append(
+            text = (
                 f"{self.path.name} was from an older jcomp, so only the data's mean and scale were "
                 "compared. If it came from other data, run again without --resume."
             )
+            self.warnings.append(warning("old_checkpoint", text))
         return found[self.path]
 
     def record(self, progress: tca.Progress) -> None:
@@ -95,7 +97,7 @@ class Checkpoints:
         """Warn of the checkpoints that other runs keep in the folder."""
         names = ", ".join(path.name for path in self._all() if path != self.path)
         left = f"Left by another run: {names}. Finish that with --resume, or delete the file."
-        return [left] if names else []
+        return [warning("other_checkpoints", left)] if names else []
 
     def discard(self) -> None:
         """Delete this run's checkpoint."""
@@ -158,7 +160,7 @@ def _place(progress: tca.Progress) -> tuple[int, int, int]:
     return progress.restart, progress.step, progress.start_step
 
 
-def _checksum(data: Data, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
+def _checksum(data: Input, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
     """Digest what the fit sees, whatever the file's name, format or batches."""
     digest = hashlib.sha256(repr(tuple(map(int, data.shape))).encode())
     digest.update(b"" if mask is None else np.packbits(mask).tobytes())

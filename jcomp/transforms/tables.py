@@ -17,6 +17,7 @@ from .loading import SNAP, namespace, on_pixels, only_copies
 from .maps import center
 
 _MAX_ENTRIES = 2**27  # 1 GiB of indices and shares
+MAX_TABLE_BYTES = 8 * _MAX_ENTRIES
 _FEW_TAPS = 4  # a reduction over so short an axis is far slower than adding them in turn
 
 
