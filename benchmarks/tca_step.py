@@ -20,17 +20,20 @@ STEP_FLOPS = 4 * 4096 * 1024 * 49 * (15 + 2)
 def entrant(
     shape: tuple[int, ...], radius: int | None, rank: int, way: str, **options: Any
 ) -> tuple:
-    """Take a step on random images. The error is that of the paper's step, against float64."""
+    """Take a step on random images. The error is against float64."""
     images = jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
     shifts = transforms.shifts(shape[1:], radius, "wrap" if radius is None else "pad")
-    model = tca.init(images, shifts, rank, method="paper", **options)
+    if way == "fast":
+        model, _ = tca.fit(images[:256], shifts, rank, steps=2, tol=0, restarts=1, **options)
+    else:
+        model = tca.init(images, shifts, rank, method="paper", **options)
 
     def step(model: tca.Model, method: str) -> dict:
         return tca.m_step(model, tca.e_step(model, images), method=method).params
 
     def error(found: dict) -> float:
         with jax.enable_x64():
-            wide = model.replace(**{k: jnp.asarray(v, float) for k, v in model.params.items()})
+            wide = jax.tree.map(lambda x: x.astype(float) if x.dtype == "f4" else x, model)
             exact = jax.device_get(step(wide, "fast" if way == "fast" else "paper"))
         return max(np.abs(v - exact[k]).max() / np.abs(exact[k]).max() for k, v in found.items())
 

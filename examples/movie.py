@@ -50,10 +50,10 @@ def simulate(
 
 
 def by_tca(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the shifts and the scores."""
+    """Return the shifts, and the scores with the gain, which is what follows the bleaching."""
     shifts = transforms.shifts(frames.shape[1:], RADIUS)
     match = tca.match(tca.fit(frames, shifts, RANK, refine=True)[0], frames)
-    return np.asarray(match.offsets), np.asarray(match.factors)
+    return np.asarray(match.offsets), np.c_[match.factors, match.gain]
 
 
 def by_correlation(frames: np.ndarray, rounds: int = 1) -> tuple[np.ndarray, np.ndarray]:

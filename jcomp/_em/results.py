@@ -18,11 +18,12 @@ class Record(PyTree):
     Attributes:
         log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
             converged, the last value repeats.
-        objective: The same with the regularizer. This is the one that never falls.
+        objective: The same with the regularizer. This is the one that EM raises.
         converged: Whether a step raised the objective by less than `tol`.
         steps: How many steps were taken.
         restarts: The final log-likelihood of each restart.
-        valid: False if the data held NaN or infinity, which under `jit` cannot raise an error.
+        valid: False if the data held values that the model cannot take. Under `jit` those raise
+            no error.
     """
 
     log_likelihood: Float[Array, "..."]

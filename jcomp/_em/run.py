@@ -43,7 +43,7 @@ class Algorithm(Protocol[Params]):
         """Return what the objective subtracts from the total log-likelihood."""
 
     def searching(self, params: Params, /) -> Any:
-        """Tell whether the last step was turned down, so that to gain nothing is no convergence."""
+        """Tell whether the last step annealed or was turned down, so that its gain means nothing."""
 
 
 class Schedule(PyTree):

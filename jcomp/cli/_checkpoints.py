@@ -75,8 +75,8 @@ class Checkpoints:
         self.path = max(found, key=lambda path: _place(found[path]))
         if "checksum" not in self.candidates[self.path]:
             text = (
-                f"{self.path.name} was from an older jcomp, so only the data's mean and scale were "
-                "compared. If it came from other data, run again without --resume."
+                f"{self.path.name} was from an older jcomp, so it could not be checked against the "
+                "data. If it came from other data, run again without --resume."
             )
             self.warnings.append(warning("old_checkpoint", text))
         return found[self.path]

@@ -172,7 +172,7 @@ class Tca(_Iterative):
     knots: int | None = None
     """Also undo a smooth warp, with this many knots along each axis. It implies --refine."""
     background: bool = False
-    """Learn a pattern that stays with the sensor, such as a glow, stripes or dust."""
+    """Learn the sensor's pattern without shrinking it, and take it out of the aligned samples."""
     rank: Annotated[int | Literal["auto"], arg(metavar="INT|auto")] = 2
     """The number of components. 0 only aligns; auto chooses it on held-out samples."""
     clusters: Annotated[int | Literal["auto"] | None, arg(metavar="INT|auto")] = None

@@ -48,13 +48,14 @@ def component_section(
     return Section("Components", text, figures)
 
 
-def background_section(background: np.ndarray, data: Input) -> Section:
+def background_section(background: np.ndarray, data: Input, removed: bool) -> Section:
     """Show the pattern that stays with the sensor."""
     if background.ndim == 1:
         figure = plot.components([background], coordinates=axis_of(data, len(background)))
     else:
         figure = plot.images([background])
-    text = "The pattern that stays with the sensor. The aligned samples are without it."
+    fate = "are without it" if removed else "keep it, unless --background is given"
+    text = f"The pattern that stays with the sensor. The aligned samples {fate}."
     return Section("Background", text, [figure])
 
 

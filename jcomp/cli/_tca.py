@@ -54,7 +54,7 @@ def run(command: Tca) -> Result:
                 None if command.rank == "auto" else command.rank,
                 key=command.seed,
                 clusters=command.clusters,
-                background=command.background,
+                background=command.background or None,
                 refine=command.refine,
                 knots=plan.knots,
                 steps=command.steps,
@@ -94,8 +94,8 @@ def _add_the_fit(
     still = len(model.transforms) > 1 and len(np.unique(result.columns["pose"])) == 1
     if still and not model.refine and all(each.code != "sensor_pattern" for each in info.warnings):
         text = (
-            "Every sample has the same pose. Either they were aligned already, or they are so few "
-            "and so noisy that each matches its own noise in the mean."
+            "Every sample has the same pose. Either they were aligned already, or something that "
+            "stays with the sensor outweighs the scene."
         )
         result.warnings.append(warning("same_pose", text))
     result.summary |= {
@@ -112,8 +112,8 @@ def _add_the_fit(
             result.warnings.append(warning("no_starfile", text))
         else:
             result.star = _star.tables(command.file, result.data, result.columns)
-    if model.background is not None:
-        result.sections.append(background_section(np.asarray(model.background), result.data))
+    if model.background is not None and np.any(pattern := np.asarray(model.background)):
+        result.sections.append(background_section(pattern, result.data, command.background))
     if info.candidates is not None:
         result.sections.append(choice_section(info.candidates))
     text = f"The fit {outcome}. Of {plural(len(info.restarts), 'start')}, the best is kept."

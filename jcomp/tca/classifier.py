@@ -45,7 +45,7 @@ def fit_classifier(
         key: Randomizes the starts.
         **options: Those of `fit`, except `clusters`, `background`, `weights`, `start` and
             `resume`. The classes are fitted apart, so they share no background. Except for
-            `method="paper"`, `min_var` is by default 5% of the data's variance, and with that
+            `method="paper"`, `min_var` is by default 5% of the data's variance, and
             `learn_prior` is True.
 
     Returns:
@@ -82,9 +82,10 @@ def fit_classifier(
     key = checks.random_key(0 if key is None else key)
 
     fits, options = [], options | {"background": False}
-    if options.get("method") != "paper" and options.get("min_var") is None:
-        scale = robust_moments(whole, mask, False).scale
-        options = {"learn_prior": True} | options | {"min_var": _FLOOR * scale**2}
+    if options.get("method") != "paper":
+        options.setdefault("learn_prior", True)
+        if options.get("min_var") is None:
+            options["min_var"] = _FLOOR * robust_moments(whole, mask, False).scale ** 2
     for k, count in enumerate(counts):
         subset, weights = images, members == k
         if not streamed:  # padded to the largest class, so that all share one compiled program

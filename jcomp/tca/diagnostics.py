@@ -137,7 +137,8 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
         yield Advice(
             "The residuals have a pattern that stays with the sensor, such as a glow, stripes or "
             "dust. The model has no term for it, so it may pull the shifts toward zero.",
-            "leave {background} at its default",
+            "subtract it first",
+            "learn it in a fit by the default method, with {background:background=True}",
             code="sensor_pattern",
         )
     elif survey.dragged > _DRAGGED:
@@ -146,7 +147,7 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "drift over time, or the shifts are pulled by something that does not move with the "
             "scene, such as interference bands or a very strong pattern on the sensor.",
             "look at the components",
-            "compare a fit with {background:background=True}",
+            "compare fits with and without {background:background=True}",
             code="shifts_dragged",
         )
     yield from advice_on_piles(survey.piled_shifts, survey.piled_angles)

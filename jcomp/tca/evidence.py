@@ -166,7 +166,12 @@ class Refined(Evidence):
         refined = refined.at[places].set(jnp.where(tried, fits.log_joint, refined[places]))
         near = jnp.exp(grid.by_member[places]) * jax.vmap(jax.vmap(refiner.covers))(fits.member)
         followed = (jax.nn.softmax(rough)[places] * tried * near.sum(2)).sum(0)
-        own = {"best": best, "index": best.member, "by_cluster": refined, "density": total}
+        own: dict[str, Any] = {
+            "best": best,
+            "index": best.member,
+            "by_cluster": refined,
+            "density": total,
+        }
         return cls(**vars(grid) | own, refiner=refiner, unfollowed=1 - followed)
 
     def covariance(self) -> Float[Array, "n j j"]:

@@ -241,10 +241,15 @@ def _resumed(resume: Progress, algorithm: Algorithm) -> Progress:
     """
     problem, settings, steps = algorithm.problem, algorithm.settings, algorithm.steps
     check_resume(resume, problem, steps)
-    progress = _em.translated(resume, lambda model: learned(as_mixture(model)), lambda info: info)
-    if not is_outdated(resume, problem):
-        return progress
-    if resume.start_step:
-        return progress.replace(model=None, start_step=0)
-    start = as_mixture(resume.model)
-    return progress.replace(model=continued(start, problem, settings, steps, algorithm.key))
+    outdated = is_outdated(resume, problem)
+
+    def params(model: Model | Mixture) -> Params:
+        if outdated:
+            return continued(as_mixture(model), problem, settings, steps, algorithm.key)
+        schedule = model.schedule and model.schedule.hurried(steps - resume.step)
+        return learned(as_mixture(model)) | {"schedule": schedule}
+
+    if outdated and resume.start_step:
+        best = resume.best and (params(resume.best[0]), resume.best[1])
+        return resume.replace(model=None, start_step=0, best=best)
+    return _em.translated(resume, params, lambda info: info)

@@ -26,7 +26,7 @@ from .schedule import Schedule
 from .seeding import seeded
 from .smoothness import BANDS
 
-_PAPER_REACH = 0.15  # of the paper's random mean and loadings, in pixel deviations
+_JITTER = 0.15  # the reach of the mean's random part and of the paper's loadings, in deviations
 _FIRST_GAIN = 0.05  # its deviation. A bolder one would let an image match the mean's negative.
 
 
@@ -98,7 +98,7 @@ def _first(
     moments, noise = problem.moments, _noise(problem, _own_key(key, restart))
     if settings.method == "paper":
         mixture = from_images(problem, settings, moments.mean[None])
-        noise *= _PAPER_REACH * jnp.sqrt(mixture.latent_var)[:, None]
+        noise *= _JITTER * jnp.sqrt(mixture.latent_var)[:, None]
         return learned(mixture.replace(mean=mixture.mean + noise[:, -1], loadings=noise[:, :-1]))
     assert moments.changes is not None
     assert moments.spikes is not None
@@ -113,6 +113,8 @@ def _first(
         pattern = steady * (moments.pattern + moments.spikes)
     rows = schedule.rows.replace(lead=jnp.where(steady, jnp.inf, schedule.rows.lead))
     mixture = from_images(problem, settings, reference[None], pattern)
+    jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike
+    mixture = mixture.replace(mean=mixture.mean + jitter)
     return _completed(mixture, problem, noise, schedule.replace(rows=rows))
 
 

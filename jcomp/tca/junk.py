@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
-from .model import Mixture
+from .model import Mixture, pixel_variances
 from .robust import Pixels, junk_density, tail_terms
 
 
@@ -35,8 +35,9 @@ def density(
         tail, share = nuisance.tail.mean(), nuisance.junk.mean()
         outside, normalizer = tail_terms(pixels.excess, 0, tail), tail_terms(0, count, tail)
         # Junk has the same tails, so its density has two bounds: with the weights, and without.
-        weighed = junk_density(pixels.values, pixels.squares - pixels.values**2, measured)
-        plain = junk_density(jnp.where(measured, images, 0), 0, measured)
+        noise = pixel_variances(mixture).mean() / mixture.scale**2, nuisance.dof.max()
+        weighed = junk_density(pixels.values, pixels.squares - pixels.values**2, measured, *noise)
+        plain = junk_density(jnp.where(measured, images, 0), 0, measured, *noise)
         other = jnp.log(share) + jnp.maximum(weighed + outside, plain)
         log_prob += jnp.log1p(-share) + outside
         junk = jax.nn.sigmoid(other - log_prob)

@@ -1,6 +1,6 @@
 """The M-steps: the paper's (§3.2), and a faster one with the latent image integrated out."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +66,7 @@ def m_step(
 
 def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
     """Take one M-step for every cluster. The set's tables are not copied."""
-    return model.replace(**_changes(model, stats, settings))
+    return cast(Either, model.replace(**_changes(model, stats, settings)))
 
 
 @compiled

@@ -38,6 +38,11 @@ class Problem(PyTree):
     background: bool | None = static()
     resizable: bool = static()  # whether the model's shapes can depend on the data's values
 
+    @property
+    def anneals(self) -> bool:
+        """Whether the fit follows a schedule, as all but the paper's do."""
+        return self.moments.changes is not None
+
     def mixture(self, params: dict[str, Any]) -> Mixture:
         """Return the mixture with these learned fields."""
         return Mixture(
@@ -137,7 +142,7 @@ def checked_start(start: Model | Mixture, transforms: Transforms, clusters: Any)
 
 def is_outdated(resume: Progress, problem: Problem) -> bool:
     """Tell a checkpoint of format 1 or 2, whose default model had no nuisances and no schedule."""
-    return problem.moments.changes is not None and resume.model.schedule is None
+    return problem.anneals and resume.model.schedule is None
 
 
 def check_resume(resume: Progress, problem: Problem, steps: int) -> None:
@@ -147,17 +152,20 @@ def check_resume(resume: Progress, problem: Problem, steps: int) -> None:
     was = as_mixture(resume.model)
     if not resume.start_step:  # the loop checks a draft, whose form depends on its step
         old, new = was.transforms, problem.transforms
-        found = len(was), was.rank, old.shape, old.latent_shape
-        needed = problem.clusters, problem.rank, new.shape, new.latent_shape
+        found: Any = len(was), was.rank, old.shape, old.latent_shape
+        needed: Any = problem.clusters, problem.rank, new.shape, new.latent_shape
         if found != needed:
             raise ValueError(
                 f"resume has (clusters, rank, shape, latent shape) = {found}, but the fit has "
                 f"{needed}."
             )
-    forced = was.background is not None and was.background_var is None
-    if (forced, was.refine, was.knots) != (bool(problem.background), problem.refine, problem.knots):
+    background = None if was.background_var is not None else was.background is not None
+    found, needed = (was.schedule is not None, background), (problem.anneals, problem.background)
+    if outdated := is_outdated(resume, problem):
+        found, needed = background, bool(problem.background)
+    if (found, was.refine, was.knots) != (needed, problem.refine, problem.knots):
         raise ValueError(OTHER_OPTIONS)
-    if problem.resizable and not is_outdated(resume, problem):
+    if problem.resizable and not outdated:
         now = problem.moments
         same = abs(was.center - now.center) + abs(was.scale - now.scale) <= 1e-3 * now.scale
         if not same or len(was.transforms) != len(problem.transforms):

@@ -88,7 +88,10 @@ class Refiner(PyTree):
         def template(model: Standard, log_prior: Array, dof: Any) -> Template:
             basis = model.extend(model.basis).T.reshape(-1, *shape)
             slopes = jax.vmap(lambda image: splines.slopes(image, wrap))(basis)
-            sharp = slopes, basis, (model.latent_var + model.noise_var[0]).reshape(shape)
+            # A pixel's variance includes what misregistration has left there, so to trust it in
+            # full would hold that in place.
+            variance = (model.latent_var + model.latent_var.mean()) / 2 + model.noise_var[0]
+            sharp = slopes, basis, variance.reshape(shape)
 
             def blurred(width: Any) -> Any:
                 return tuple(motion.blur(each, width)[..., *core] for each in sharp)
@@ -196,7 +199,7 @@ class Refiner(PyTree):
         # The image's outermost pixels are read with neighbours that it does not have.
         margins = motion.moving * (jnp.array(shape) >= 8).astype(dtype)
 
-        def improve(state: Array, level: Any) -> tuple[Array, Array]:
+        def improve(state: Array, level: Any, weigh: Any = False) -> tuple[Array, Array]:
             extended = jnp.append(state[size:], 1)
             places = motion.to_sensor(member, state[:size])
             seen = motion.on_sensor(places, margins)
@@ -208,7 +211,8 @@ class Refiner(PyTree):
             if level is None:
                 scale = safe_divide((seen * residual**2 / variance).sum(), seen.sum())
                 scale = jnp.maximum(scale, jnp.finfo(dtype).eps)
-                seen /= outlying(residual, scale * variance, self.searcher.weighing_tail)
+                ratio = outlying(residual, scale * variance, self.searcher.weighing_tail)
+                seen /= jnp.where(weigh, ratio, 1)
             else:
                 width = jnp.asarray(_widths(motion, dtype))[level]
                 residual, trusted = motion.blur(seen * residual, width), jnp.maximum(2 * width, 1)
@@ -227,7 +231,9 @@ class Refiner(PyTree):
         if not motion.rigid:
             levels = np.arange(len(_widths(motion, dtype)))
             state, _ = jax.lax.scan(improve, state, np.repeat(levels, 2))
-        state, volumes = jax.lax.scan(improve, state, length=_SHARP_ROUNDS)
+        # Until the factors have been fitted, what they explain would be taken for outliers.
+        later = np.arange(_SHARP_ROUNDS) > 0
+        state, volumes = jax.lax.scan(lambda now, weigh: improve(now, None, weigh), state, later)
         theta = state[:size]
         cost = matmul(theta, matmul(prior[:size, :size], theta))
         return theta, state[size:], volumes[-1] + (log_det - cost) / 2

@@ -74,7 +74,7 @@ def outlying(residual: Array, variance: Array, tail: Any) -> Array:
     return jnp.clip(residual**2 / (tail**2 * variance), 1, 1 / jnp.finfo(residual.dtype).tiny)
 
 
-def tail_terms(excess: Array, pixels: Array, tail: Any) -> Any:
+def tail_terms(excess: Any, pixels: Any, tail: Any) -> Any:
     """Return what the tails add to the Gaussian bound of so many pixels."""
     if tail is None:
         return 0
@@ -129,15 +129,21 @@ def best_dof(sums: Float[Array, " 4"]) -> Float[Array, ""]:
 
 
 def junk_density(
-    values: Float[Array, "n p"], added: Any, counted: Bool[Array, "n p"]
+    values: Float[Array, "n p"], added: Any, counted: Bool[Array, "n p"], variance: Any, dof: Any
 ) -> Float[Array, " n"]:
-    """Return the log density of the counted pixels as junk. `added` goes with their squares."""
-    shape, rate, level_var = _VAGUE
+    """Return the log density of the counted pixels as junk. `added` goes with their squares.
+
+    Half of all junk has noise like the other images', of this variance. The rest may have any.
+    """
     pixels = counted.sum(1, dtype=values.dtype)
     level = safe_divide(values.sum(1, where=counted), pixels)
-    squares = ((values - level[:, None]) ** 2 + added).sum(1, where=counted)
-    squares += pixels * level**2 / (1 + pixels * level_var)
-    constant = shape * math.log(rate) - math.lgamma(shape) - jnp.log1p(pixels * level_var) / 2
-    half = shape + pixels / 2
-    rest = jax.lax.lgamma(half) - half * jnp.log(rate + jnp.maximum(squares, 0) / 2)
-    return constant + rest - pixels / 2 * math.log(2 * math.pi)
+    squares = jnp.maximum(((values - level[:, None]) ** 2 + added).sum(1, where=counted), 0)
+
+    def white(shape: Any, rate: Any, level_var: float) -> Float[Array, " n"]:
+        total = squares + pixels * level**2 / (1 + pixels * level_var)
+        shape, half = jnp.asarray(shape, values.dtype), shape + pixels / 2
+        constant = shape * jnp.log(rate) - jax.lax.lgamma(shape) + jax.lax.lgamma(half)
+        return constant - half * jnp.log(rate + total / 2) - jnp.log1p(pixels * level_var) / 2
+
+    both = jnp.logaddexp(white(dof / 2, variance * dof / 2, 1.0), white(*_VAGUE))
+    return both - math.log(2) - pixels / 2 * math.log(2 * math.pi)

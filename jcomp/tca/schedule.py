@@ -106,6 +106,11 @@ class Schedule(PyTree):
         share: Float[Array, ""] = self.stage.components
         return jnp.arange(rank) < self.given + share * (rank - self.given)
 
+    def hurried(self, steps: int) -> Self:
+        """Return a schedule that takes its last row within this many more steps."""
+        needed = -((self.position - len(self.rows.lead) + 1) // max(steps - 1, 1))
+        return self.replace(stride=jnp.maximum(self.stride, needed).astype(jnp.int32))
+
     def advanced(self) -> Self:
         """Return the schedule after one more step."""
         last = len(self.rows.lead) - 1

@@ -51,7 +51,10 @@ class Searcher(PyTree):
     def of(cls, mixture: Mixture, complete: bool) -> Self:
         """Prepare a model."""
         view = View.of(mixture)
-        forms = {"standard": standardize(mixture), "filters": prepare(view, mixture)}
+        forms: dict[str, Any] = {
+            "standard": standardize(mixture),
+            "filters": prepare(view, mixture),
+        }
         return cls(mixture=mixture, view=view, complete=complete, **forms)
 
     @property

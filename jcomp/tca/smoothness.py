@@ -140,7 +140,8 @@ def _bands(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each cosine's band, and each band's size and frequency. The low ones are narrow."""
     axes: Any = np.ix_(*(np.arange(size) / size for size in shape))
     radius = np.sqrt(sum(axis**2 for axis in axes)).ravel()
-    edges, ordered, below = [], np.sort(radius), 0
+    edges: list[float] = []
+    ordered, below = np.sort(radius), 0
     for edge in (np.arange(1, BANDS) / BANDS) ** 2:
         if np.searchsorted(ordered, edge) - below >= _FEWEST <= (radius >= edge).sum():
             edges, below = [*edges, edge], int(np.searchsorted(ordered, edge))

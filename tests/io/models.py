@@ -1,7 +1,8 @@
 """A small model of every kind, and what each says about the same samples.
 
 When the format changes, `python -m tests.io.models` writes a new folder of fixtures. The folders of
-released formats are never written again: format 1's is from commit 7c6b0a3.
+released formats are never written again: format 1's is from commit 7c6b0a3, and
+format 2's from 3709939.
 """
 
 from functools import partial

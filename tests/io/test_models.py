@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jcomp
-from jcomp import families
+from jcomp import families, tca, transforms
 from jcomp.io import _schema
 from tests.io.models import ADDED, KINDS, METADATA, folder_of, make_samples, outputs
 
@@ -38,23 +38,42 @@ def path(tmp_path):
     return shutil.copy(V1 / "binomial.npz", tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("folder", [V1, folder_of(2)], ids=["1", "2"])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=() if kind in QUICK else pytest.mark.slow) for kind in KINDS]
 )
-def test_each_format_gives_the_results_that_it_gave(kind, folder):
+def test_each_format_gives_the_results_that_it_gave(kind, version):
+    folder = folder_of(version)
     with np.load(folder / "expected.npz") as expected:
         for name, value in outputs(jcomp.load(folder / f"{kind}.npz"), expected["samples"]).items():
             wanted, tol = expected[f"{kind}.{name}"], 1e-3
-            if (kind, folder) == ("progress", V1):  # its next step drew the mean toward the center
+            if kind == "progress" and version < 3:  # its last steps are now those of a wider model
                 value, wanted, tol = value[1:-1, 1:-1], wanted[1:-1, 1:-1], 0.07
             np.testing.assert_allclose(value, wanted, rtol=tol, atol=tol)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("kind", ADDED)
-def test_what_format_2_added_gives_the_results_that_it_gave(kind):
-    test_each_format_gives_the_results_that_it_gave(kind, folder_of(2))
+def test_what_format_2_added_gives_the_results_that_it_gave(kind, version):
+    test_each_format_gives_the_results_that_it_gave(kind, version)
+
+
+def test_the_stuck_pixels_of_format_2_migrate_into_the_mask():
+    model = jcomp.load(folder_of(2) / "stuck.npz")
+    assert np.argwhere(~model.mask).tolist() == [[3, 6]]
+    with np.load(folder_of(2) / "stuck_expected.npz") as old:
+        np.testing.assert_array_equal(tca.match(model, old["images"]).offsets, old["offsets"])
+        np.testing.assert_allclose(tca.denoise(model, old["images"]), old["denoised"], atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["stuck_annealing", "stuck_progress"])
+def test_a_checkpoint_of_format_2_resumes_from_during_and_after_its_start(name):
+    resume, shifts = jcomp.load(folder_of(2) / f"{name}.npz"), transforms.shifts((10, 10), 1)
+    with np.load(folder_of(2) / "stuck_expected.npz") as old:
+        _, info = tca.fit(old["images"], shifts, 1, restarts=1, resume=resume)
+        np.testing.assert_array_equal(info.survey.match.offsets, old["offsets"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

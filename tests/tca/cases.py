@@ -22,6 +22,16 @@ def random_model(members, dtype, rank=2, scalar_noise=False, seed=0, **fields):
     return tca.Model(**params, transforms=members, **fields)
 
 
+def with_nuisance(model, tail=6.0, dof=7.0, junk=1e-20):
+    """Give a model a gain, a level, a noise scale, tails and a background."""
+    fields = {"brightness": [[0.3, 0.0], [-0.4, 0.8]], "dof": dof, "tail": tail, "junk": junk}
+    fields = {name: jnp.asarray(value, model.mean.dtype) for name, value in fields.items()}
+    pattern = np.random.default_rng(7).normal(0, 0.3, model.transforms.shape)
+    return model.replace(
+        nuisance=tca.Nuisance(**fields), background=jnp.asarray(pattern, model.mean.dtype)
+    )
+
+
 SHAPE = (8, 8)
 SHIFTS = transforms.shifts(SHAPE, 1)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, multivariate_t
 
 
 def matrices(transforms):
@@ -38,6 +38,21 @@ def condition(model, images):
         )
     log_joint, means, covariances = zip(*results, strict=True)
     return np.stack(log_joint, 1), np.stack(means, 1), np.stack(covariances)
+
+
+def student_log_joint(model, images):
+    """Return log p(x, l) with a gain, a level and a noise scale, for sets that copy pixels."""
+    mean, nuisance = np.asarray(model.mean, float).ravel(), model.nuisance
+    loadings = np.asarray(model.loadings, float).reshape(model.rank, -1).T
+    psi = np.broadcast_to(model.noise_var, model.transforms.shape).ravel()
+    x, results = np.asarray(images, float).reshape(len(images), -1), []
+    for gamma, log_prior in zip(matrices(model.transforms), model.log_prior, strict=True):
+        bright = np.c_[gamma @ mean, np.ones(len(gamma))] @ np.asarray(nuisance.brightness, float)
+        columns = np.c_[gamma @ loadings, bright]
+        shape = columns @ columns.T + np.diag(gamma @ np.ravel(model.latent_var) + psi)
+        law = multivariate_t(gamma @ mean + np.ravel(model.background), shape, float(nuisance.dof))
+        results.append(float(log_prior) + law.logpdf(x))
+    return np.stack(results, 1)
 
 
 def em_step(model, images):

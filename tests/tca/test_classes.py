@@ -22,12 +22,16 @@ def test_classifier_handles_unequal_classes_with_names(classifier):
     assert classifier.classes == ("bee", "moth")
     assert_close(np.exp(classifier.log_weights), [0.25, 0.75], 1e-6)
     assert tca.predict(classifier, SECOND[20:]).tolist() == ["bee"] * 40
-    alone, _ = tca.fit(SECOND[:20], SHIFTS, 2, key=jax.random.fold_in(jax.random.key(0), 0))
+    options = {"min_var": classifier.noise_var.min(), "learn_prior": True, "background": False}
+    assert options["min_var"] == pytest.approx(0.05 * IMAGES.var(), rel=0.1)
+    alone, _ = tca.fit(
+        SECOND[:20], SHIFTS, 2, key=jax.random.fold_in(jax.random.key(0), 0), **options
+    )
     assert_close(classifier[0].mean, alone.mean, 1e-2)
 
 
 def test_class_probabilities_follow_bayes_rule(classifier):
-    vague = classifier.replace(noise_var=classifier.noise_var + 30)
+    vague = classifier.replace(noise_var=classifier.noise_var + 30, nuisance=None)
     evidence = [logsumexp(oracle.condition(model, IMAGES)[0], 1) for model in vague]
     log_joint = np.transpose(evidence) + np.log([0.25, 0.75])
     assert_close(tca.class_probabilities(vague, IMAGES), softmax(log_joint, 1), 1e-4)
@@ -44,6 +48,25 @@ def test_refined_poses_are_tried_in_every_class():
     evidence = np.transpose([tca.log_prob(model, peaks) for model in classifier])
     found = tca.class_probabilities(classifier, peaks, log=True)
     assert_close(found, evidence - logsumexp(evidence, 1, keepdims=True), 1e-3)
+
+
+def test_each_class_weighs_an_images_pixels_for_itself(classifier):
+    spiked = IMAGES + 50 * (np.arange(64) == 20).reshape(8, 8).astype("f4")
+    log_joint = np.transpose([tca.log_prob(model, spiked) for model in classifier])
+    log_joint += np.log([0.25, 0.75])
+    found = tca.class_probabilities(classifier, spiked, log=True)
+    assert_close(found, log_joint - logsumexp(log_joint, 1, keepdims=True), 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["level", "gain"])
+def test_clusters_follow_the_scene_and_not_the_brightness(change):
+    labels, session = np.arange(120) % 3, (np.arange(120) // 40 - 1)[:, None, None]
+    scenes = np.stack([scene((20, 20), seed, 1) for seed in range(3)])
+    images = filmed(scenes[labels], np.random.default_rng(0).integers(-1, 2, (120, 2)), 14, 1)
+    images = images + 2 * session if change == "level" else images * 2.5**session
+    _, info = tca.fit(images.astype("f4"), transforms.shifts((14, 14), 1), 0, clusters=3)
+    assert clusters.accuracy(labels, info.survey.match.cluster) == 100
 
 
 def test_a_mixture_denoises_each_image_with_its_own_cluster(classifier):

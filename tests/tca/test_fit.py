@@ -6,7 +6,7 @@ from sklearn.decomposition import FactorAnalysis
 
 from jcomp import tca, transforms
 from tests.common import assert_close, assert_finite, compilations, tolerance
-from tests.tca.cases import SHAPE, SHIFTS, found_offsets, jittered
+from tests.tca.cases import SHAPE, SHIFTS, found_offsets, jittered, random_model
 
 IMAGES, OFFSETS, CLEAN = jittered()
 
@@ -23,13 +23,9 @@ def test_default_fit_aligns_denoises_and_is_centred():
     )
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"method": "paper"}, {"regularization": 0}, {"regularization": 3, "prior_count": 2}],
-    ids=["paper", "unregularized", "regularized"],
-)
-def test_objective_never_falls(options, dtype):
-    images = IMAGES.astype(dtype)
+@pytest.mark.parametrize("prior_count", [0, 2])
+def test_the_papers_objective_never_falls(prior_count, dtype):
+    images, options = IMAGES.astype(dtype), {"method": "paper", "prior_count": prior_count}
     start = tca.init(images, SHIFTS, 2, method="paper")
     _, info = tca.fit(
         images, SHIFTS, 2, start=start, steps=60, tol=0, learn_prior=True, min_var=4e-3, **options
@@ -39,30 +35,59 @@ def test_objective_never_falls(options, dtype):
 
 
 @pytest.mark.slow
-def test_objective_never_falls_with_interpolation_a_mask_and_clusters(x64):
-    turns = transforms.rotations(SHAPE, [-20, 0, 20], "zero")
-    mask = np.random.default_rng(0).random(SHAPE) > 0.1
-    _, info = tca.fit(IMAGES.astype(float), turns, 2, clusters=2, mask=mask, tol=0, restarts=1)
-    assert np.diff(info.objective).min() > -1e-10
-    assert info.objective[-1] > info.objective[0]
+def test_unregularized_gaussian_steps_never_fall_with_interpolation_and_a_mask(x64):
+    rotations, images = transforms.rotations(SHAPE, [-20, 0, 20], "zero"), IMAGES.astype(float)
+    mask = jnp.asarray(np.random.default_rng(0).random(SHAPE) > 0.1)
+    model, totals = random_model(rotations, float, mask=mask), []
+    for _ in range(60):
+        totals.append((stats := tca.e_step(model, images)).log_likelihood)
+        model = tca.m_step(model, stats, regularization=0)
+    assert np.diff(totals).min() > -1e-8
+    assert totals[-1] > totals[0] + 100
 
 
-@pytest.mark.parametrize("options", [{"method": "paper"}, {"regularization": 0}])
-def test_identity_reaches_the_likelihood_of_factor_analysis(options, x64):
+def test_the_default_objective_settles_after_annealing():
+    _, info = tca.fit(IMAGES, SHIFTS, 2, steps=60, tol=0)
+    assert abs(np.diff(info.objective)[30:]).max() < 0.01
+    assert info.objective[-1] >= info.objective[30] > info.objective[5] + 10
+
+
+@pytest.mark.parametrize("method", ["paper", "fast"])
+def test_identity_reaches_the_likelihood_of_factor_analysis(method, x64):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(300, 12))
     peer = FactorAnalysis(2, tol=1e-10, svd_method="lapack").fit(x).score(x)
-    _, info = tca.fit(x, transforms.identity((12,)), 2, steps=2000, tol=1e-11, **options)
-    assert info.log_likelihood[-1] == pytest.approx(peer, abs=1e-6)
+    if method == "paper":
+        model, _ = tca.fit(x, transforms.identity((12,)), 2, steps=2000, tol=1e-11, method=method)
+    else:  # the paper's start has no nuisances, and M-steps add none
+        model = tca.init(x, transforms.identity((12,)), 2, method="paper")
+        for _ in range(300):
+            model = tca.m_step(model, tca.e_step(model, x), regularization=0)
+    assert tca.log_prob(model, x).mean() == pytest.approx(peer, abs=1e-6)
 
 
-@pytest.mark.parametrize("method", ["fast", "paper"])
-def test_fit_is_init_then_steps(method):
-    model = tca.init(IMAGES, SHIFTS, 2, key=jax.random.key(3), method=method)
-    for _ in range(3):
+@pytest.mark.parametrize(("method", "steps"), [("fast", 22), ("fast", 4), ("paper", 3)])
+def test_fit_is_init_then_steps(method, steps):
+    options = {"key": jax.random.key(3), "method": method, "steps": steps}
+    model = tca.init(IMAGES, SHIFTS, 2, **options)
+    for _ in range(steps):
         model = tca.m_step(model, tca.e_step(model, IMAGES), method=method)
-    options = {"key": jax.random.key(3), "method": method, "steps": 3, "tol": 0, "restarts": 1}
-    assert_close(tca.fit(IMAGES, SHIFTS, 2, **options)[0].loadings, model.loadings, 1e-3)
+    fitted, info = tca.fit(IMAGES, SHIFTS, 2, tol=0, restarts=1, **options)
+    assert info.steps == steps
+    assert_close(fitted.loadings, model.loadings, 1e-3)
+
+
+def test_the_steps_and_three_more_passes_are_all_that_a_fit_reads():
+    passes, heard = [], []
+
+    def stream():
+        passes.append(None)
+        yield IMAGES
+
+    _, info = tca.fit(stream, SHIFTS, 2, restarts=1, callback=heard.append)
+    assert len(heard) == info.steps
+    # One more call reads the shape, and the last model is measured.
+    assert len(passes) == info.steps + 3 + 2
 
 
 @pytest.mark.usefixtures("keep_programs")
@@ -85,7 +110,7 @@ def test_new_data_of_the_same_shape_is_not_recompiled():
 @pytest.mark.slow
 def test_vmap_over_data_and_keys_equals_a_loop():
     stack, keys = np.stack([IMAGES, jittered(1)[0]]), jax.random.split(jax.random.key(0))
-    stack[1, 0, 0, 0] = np.nan
+    stack[1, 0, 0, 0] = np.inf
 
     def fit(images, key):
         return tca.fit(images, SHIFTS, 2, key=key, steps=30, tol=1e-4)
@@ -161,7 +186,7 @@ def test_large_cyclic_sets_run_by_fft_and_centre_the_object():
     "change",
     [
         lambda x: np.round(25 * x + 128).clip(0, 255).astype(np.uint8),
-        lambda x: 1e-4 * x,
+        lambda x: 1e-14 * x,
         lambda x: 1e4 * x,
         lambda x: x + 1e4,
     ],
@@ -191,8 +216,19 @@ def changed(index, value):
         changed(np.s_[0, 3, 3], 1e9),
         changed(np.s_[0], 1e6 * IMAGES[0]),
         IMAGES[:1],
+        changed(np.s_[3], np.nan),
     ],
-    ids=["constant pixels", "some blank", "blank", "flat", "identical", "hot", "outlier", "one"],
+    ids=[
+        "constant pixels",
+        "some blank",
+        "blank",
+        "flat",
+        "identical",
+        "hot",
+        "outlier",
+        "one",
+        "no pixels",
+    ],
 )
 def test_degenerate_images_give_finite_results(images, options):
     model, info = tca.fit(images, SHIFTS, 2, **options)
@@ -223,7 +259,9 @@ BIG = transforms.shifts((200, 200), None, "wrap")
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"images": changed((7, 1, 2), np.nan)}, r"Image 7 holds NaN at pixel \(1, 2\)"),
+        ({"images": changed((7, 1, 2), np.inf)}, r"Image 7 holds infinity at pixel \(1, 2\)"),
+        ({"images": IMAGES * np.nan}, "Every pixel is NaN"),
+        ({"images": IMAGES * 1e-20}, "underflow float32: rescale"),
         ({"images": changed((9, 0, 0), np.inf), "batch_size": 4}, "Image 9 holds infinity"),
         ({"images": IMAGES[:, :7]}, r"must have shape \(n, 8, 8\), not \(60, 7, 8\)"),
         ({"images": IMAGES[0]}, r"image\[None\]"),

@@ -1,0 +1,76 @@
+"""The README's TCA and one default step, for this checkout and for any other in the same run."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import tyro
+
+from jcomp import tca, transforms
+
+from .measure import first_and_median
+from .tca_step import SIDE, STEP_FLOPS, entrant, product
+
+HERE = Path(__file__).parents[1]
+
+
+def measure() -> dict[str, float]:
+    """Measure whichever jcomp this process has imported."""
+    rng, events, reads = np.random.default_rng(0), [], []
+    mean, mode = rng.normal(size=(2, 12, 12))
+    latent = mean + rng.normal(0, 0.5, (200, 1, 1)) * mode + rng.normal(0, 0.3, (200, 12, 12))
+    images = np.stack([np.roll(z, rng.integers(-2, 3, 2), (0, 1)) for z in latent])
+
+    def fit(data: object) -> tuple:
+        return tca.fit(data, transforms.shifts((12, 12), radius=2, boundary="wrap"), rank=1)
+
+    def stream() -> Iterator[np.ndarray]:
+        reads.append(None)
+        yield images
+
+    warnings.simplefilter("ignore")
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    first, later, _ = first_and_median(partial(fit, images))
+    programs = sum(name.endswith("backend_compile_duration") for name in events)
+    fit(stream)
+    step = first_and_median(entrant((4096, 32, 32), 3, 15, "fast")[0])[1]
+    peak = 2 * SIDE**3 / first_and_median(product()[0])[1]
+    return {
+        "programs": programs,
+        "passes": len(reads) - 1,  # the first call only reads the shape
+        "first call, s": first,
+        "later calls, s": later,
+        "step, s": step,
+        "step, % of the product's rate": 100 * STEP_FLOPS / step / peak,
+    }
+
+
+def main(others: tuple[Path, ...] = (), rounds: int = 3) -> pd.DataFrame:
+    """Report the medians. The checkouts take turns, each in a fresh process.
+
+    Args:
+        others: Checkouts to compare with, such as a `git worktree` of the last release.
+        rounds: How many processes each gets.
+    """
+    script = (
+        f"import json, sys, jcomp; sys.path.insert(0, {str(HERE)!r}); "
+        "from benchmarks.tca_default import measure; print(json.dumps(measure()))"
+    )
+    rows = []
+    for checkout in (HERE, *others) * rounds:
+        environment = os.environ | {"PYTHONPATH": str(checkout)}
+        text = subprocess.check_output([sys.executable, "-P", "-c", script], env=environment)
+        rows.append({"checkout": checkout.name} | json.loads(text))
+    return pd.DataFrame(rows).groupby("checkout", sort=False).median().T
+
+
+if __name__ == "__main__":
+    print(tyro.cli(main).round(3))
