@@ -43,7 +43,7 @@ class Algorithm(Protocol[Params]):
         """Return what the objective subtracts from the total log-likelihood."""
 
     def searching(self, params: Params, /) -> Any:
-        """Tell whether the last step annealed or was turned down, so that its gain means nothing."""
+        """Tell whether the last step annealed or was turned down, so that its gain is no sign."""
 
 
 class Schedule(PyTree):
@@ -62,7 +62,7 @@ def run(
     callback: Callback | None = None,
     resume: Progress | None = None,
 ) -> tuple[Params, Record]:
-    """Run EM from each start, and keep the most likely result.
+    """Run EM from each start, and keep the result with the highest objective.
 
     `callback` hears of every step, those of the starts too. The `model` of a `Progress`, here, is
     the algorithm's parameters.
@@ -78,8 +78,8 @@ def run(
     every, records = jax.lax.map(
         lambda restart: _scan(algorithm, samples, schedule, restart), jnp.arange(schedule.restarts)
     )
-    finals = records.log_likelihood[:, -1]
-    params, record = jax.tree.map(lambda leaf: leaf[finals.argmax()], (every, records))
+    finals, best = records.log_likelihood[:, -1], records.objective[:, -1].argmax()
+    params, record = jax.tree.map(lambda leaf: leaf[best], (every, records))
     return params, record.replace(restarts=finals)
 
 
@@ -122,7 +122,9 @@ def _restarts(
             progress = take.finished(algorithm.init(samples, progress.restart, take))
         result = _climb(algorithm, samples, schedule, progress, callback)
         finals = np.append(progress.restarts, np.asarray(result[1].log_likelihood)[-1])
-        best: Any = result if finals.argmax() == len(finals) - 1 else progress.best
+        best: Any = progress.best
+        if best is None or np.asarray(result[1].objective)[-1] > np.asarray(best[1].objective)[-1]:
+            best = result
         if len(finals) >= schedule.restarts:
             return best[0], best[1].replace(restarts=jax.device_put(finals))
         progress = blank(finals, best)

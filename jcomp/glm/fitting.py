@@ -74,7 +74,7 @@ def fit(
         steps: The most steps to take after the start.
         tol: Stop once a step gains less than this, in nats for each entry that is not 0. With 0,
             take all the steps.
-        restarts: With poses or clusters, fit from this many starts and keep the most likely.
+        restarts: With poses or clusters, fit from this many starts and keep the best.
         batch_size: Read an array this many samples at a time, as a stream.
         mesh: Split the samples over these devices. If they span processes, each process passes
             its own samples.

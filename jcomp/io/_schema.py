@@ -12,7 +12,7 @@ from typing import Any
 from .. import epca, families, glm, tca, transforms
 from .._base.pytree import PyTree
 from ..glm import state
-from ..tca.model import Nuisance, Smoothness
+from ..tca.model import Nuisance
 from ..tca.schedule import Schedule, Stage
 from ..transforms.maps import Affine, Field
 from ..transforms.tables import Table
@@ -107,7 +107,6 @@ SCHEMA = {
         dict.fromkeys(["survey", "candidates"], Added(2)),  # None in a Progress
     ),
     "tca.Nuisance": Entry(Nuisance, "brightness dof tail junk"),
-    "tca.Smoothness": Entry(Smoothness, "precision wiener"),
     "tca.Schedule": Entry(Schedule, "rows position stride given"),
     "tca.Stage": Entry(
         Stage, "leave_one_out lead heavy_tails recenter nudge components smoothing pooling"

@@ -10,7 +10,7 @@ from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
 from .schedule import Stage
 
-_FITTING = 0.7  # of the usual τ. A pose whose images have less does not count as used.
+_FITTING = 0.6  # of the usual τ. A pose whose images have less does not count as used.
 
 
 def recenter(
@@ -27,7 +27,9 @@ def recenter(
         counts *= precisions > _FITTING * safe_divide(precisions.sum(), counts.sum()) * counts
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
-        move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)
+        # Among all cyclic shifts no move can do harm, so any step that anneals makes one.
+        due = stage.recenter + stage.leave_one_out * transforms.every_shift > 0
+        move = centering_move(transforms, counts, energy, stage.recenter > 1) * due
         mean = mean.reshape(transforms.latent_shape)
         for axis, shifts in enumerate((maps.translations != 0).any(0)):
             mean += stage.nudge * shifts * (jnp.roll(mean, 1, axis) - mean)

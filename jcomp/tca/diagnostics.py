@@ -14,7 +14,7 @@ from .._em import Record
 from .._poses import advice_on_piles
 from .inference import Match
 
-_LINGERING, _DRAGGED = 3, 5  # times chance
+_LINGERING, _DRAGGED = 3, 7  # times chance
 _AMBIGUOUS = 0.25
 _AGREEING = 3e-3  # nats a pixel
 
@@ -85,7 +85,8 @@ class Info(Record):
     Attributes:
         log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
             converged, the last value repeats.
-        objective: The same with the priors. It never falls under `method="paper"`. Otherwise it
+        objective: The same with the priors on the poses and on the background.
+            It never falls under `method="paper"`. Otherwise it
             can, during annealing, and a little as the priors are learned.
         converged: Whether a step raised the objective by less than `tol`.
         steps: How many steps the best restart took, those of annealing included.
@@ -141,7 +142,7 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "learn it in a fit by the default method, with {background:background=True}",
             code="sensor_pattern",
         )
-    elif survey.dragged > _DRAGGED:
+    elif survey.dragged > _DRAGGED and not survey.piled_shifts:
         yield Advice(
             "The aligned images change with their shifts. Either they really do, as when both "
             "drift over time, or the shifts are pulled by something that does not move with the "

@@ -129,7 +129,7 @@ def fit(
         tol: Stop once a step gains less than this, in nats a pixel. With 0, take all the steps.
         method: `"fast"`: the model with its nuisances and learned priors, annealed. `"paper"`:
             the paper's Gaussian model and its EM, from a random start.
-        restarts: Fit from this many starts, and keep the most likely result. By default 2, or 4
+        restarts: Fit from this many starts, and keep the best objective. By default 2, or 4
             for a mixture; but 1 for large images or products, a mixture with refined poses, the
             paper's method or a `start`.
         start: A model to continue from, on these or other images, of any rank and any set of poses.

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from .._base.pytree import PyTree
 from .._base.types import Data
-from ..linalg import einsum
+from ..linalg import eigh, einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .data import load_for
 from .evidence import Evidence, summarize
 from .model import Mixture, Model, check_model
-from .posterior import leverage
+from .posterior import noise_in_loadings
 
 
 class Posterior(PyTree):
@@ -134,10 +134,15 @@ def scores(
 
 
 def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
-    """Take away what an image's own noise in the loadings adds to its projection on them."""
-    rank, best = evidence.mixture.rank, evidence.best
-    own = leverage(evidence.mixture)[best.cluster, 0, :1] * best.factors[:, :rank]
-    return best.factors[:, :rank] - (evidence.covariance()[:, :rank, :rank] * own[:, None]).sum(2)
+    """Shrink each axis by the share of its energy that is the fitted images' own noise."""
+    mixture, best = evidence.mixture, evidence.best
+    factors, covariance = best.factors[:, : mixture.rank], evidence.covariance()
+    if mixture.rank == 0:
+        return factors
+    variances, axes = jax.vmap(eigh)(covariance[:, : mixture.rank, : mixture.rank])
+    own = noise_in_loadings(mixture)[best.cluster, None] * variances
+    kept = safe_divide(jnp.maximum(1 - variances - own, 0), 1 - variances)
+    return einsum("njk,nk,nlk,nl->nj", axes, kept, axes, factors)
 
 
 def denoise(model: Model | Mixture, images: Data) -> Float[Array, "p ..."]:

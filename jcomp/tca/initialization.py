@@ -17,7 +17,7 @@ from .._data import Samples
 from .._em.starts import Take, unwatched
 from ..transforms import Transforms
 from .generate import strongest
-from .model import Mixture, Model, Nuisance, Smoothness, learned
+from .model import Mixture, Model, Nuisance, learned
 from .priors import Settings
 from .problem import Problem, pose_problem
 from .reference import from_images
@@ -168,14 +168,13 @@ def _completed(
         tail=TAILS[1] * ones,
         junk=ones * 0.5 / (moments.count + 1),
     )
-    unknown = jnp.zeros((len(mixture), 2, BANDS), ones.dtype)
     background = mixture.background
     if background is None:
         background = jnp.zeros(problem.transforms.shape, ones.dtype)
     return learned(mixture) | {
         "loadings": jnp.concatenate([mixture.loadings, new], axis=1),
         "nuisance": mixture.nuisance or nuisance,
-        "smoothness": Smoothness(precision=unknown, wiener=unknown),
+        "smoothness": jnp.zeros((len(mixture), 2, BANDS), ones.dtype),
         "background": None if problem.background is False else background,
         "background_var": (background**2).mean() if problem.background is None else None,
         "schedule": jax.tree.map(jnp.asarray, schedule),

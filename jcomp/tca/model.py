@@ -36,18 +36,6 @@ class Nuisance(PyTree):
     junk: Float[Array, "..."]
 
 
-class Smoothness(PyTree):
-    """The prior on the latent images, by band of frequencies: a row for the loadings, and the mean.
-
-    Attributes:
-        precision: `(2, bands)`: of each cosine's coefficient, in units of the data's scale.
-        wiener: `(2, bands)`: the share of each coefficient that the data determines.
-    """
-
-    precision: Float[Array, "..."]
-    wiener: Float[Array, "..."]
-
-
 class _Parameters(PyTree):
     mean: Float[Array, "..."]
     loadings: Float[Array, "..."]
@@ -59,7 +47,7 @@ class _Parameters(PyTree):
     center: Float[Array, ""] | float = 0.0
     scale: Float[Array, ""] | float = 1.0
     nuisance: Nuisance | None = None
-    smoothness: Smoothness | None = None
+    smoothness: Float[Array, "..."] | None = None
     background: Float[Array, "..."] | None = None
     background_var: Float[Array, ""] | None = None
     count: Float[Array, ""] | float | None = None
@@ -101,7 +89,8 @@ class Model(_Parameters):
         scale: Its typical deviation: the unit of the default floor.
         nuisance: A `Nuisance`. With None, as in the paper, the gain is 1, the level is 0 and the
             noise is Gaussian.
-        smoothness: The learned prior on the mean and the loadings, or None.
+        smoothness: `(2, bands)`: the Wiener gains that their learned priors give the loadings and
+            the mean, by band of frequencies; or None.
         background: `shape`: the pattern that stays with the sensor, or None.
         background_var: The learned variance that shrinks it. It is None under `background=True`.
         count: How many images were fitted.

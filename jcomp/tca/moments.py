@@ -70,8 +70,9 @@ def robust_moments(samples: Samples, mask: Any, background: bool | None) -> Mome
     """Return moments that no ray, hot pixel or spoiled frame sets, from a few of the images."""
     size = int(np.clip(_PILOT_ENTRIES // math.prod(samples.shape), *_PILOT))
     count, numbers = _spread(padded_rows(samples.collect(weights_of)), size)
-    pilot = samples.take(numbers, _pixels)
-    return _from_pilot(pilot, numbers >= 0, count, mask, samples.shape, background)
+    return _from_pilot(
+        samples.take(numbers, _pixels), numbers, count, mask, samples.shape, background
+    )
 
 
 @partial(compiled, static=1)
@@ -91,12 +92,13 @@ def _pixels(batch: Batch) -> Float[Array, "n p"]:
 @seldom
 def _from_pilot(
     pilot: Float[Array, "j p"],
-    drawn: Array,
+    numbers: Array,
     count: Array,
     mask: Any,
     shape: tuple[int, ...],
     background: bool | None,
 ) -> Moments:
+    drawn = numbers >= 0
     images = jnp.where(drawn[:, None], _masked(pilot, mask), jnp.nan)
     levels = _quantiles(images, 0.5)[0]
     center, images = _quantiles(levels, 0.5)[0], images - levels[:, None]
@@ -123,7 +125,7 @@ def _from_pilot(
         jnp.arange(_REFERENCES) % drawn.sum()
     ]
     motion = _LEAST_MOTION[background or None]
-    steady, denoised = _split(mean, changes, drawn.sum(), central, motion, shape)
+    steady, denoised, trust = _split(mean, changes, drawn.sum(), central, motion, shape)
     variance = safe_divide((changes**2).sum(), measured.sum(dtype=mean.dtype))
     return Moments(
         count=count,
@@ -132,15 +134,16 @@ def _from_pilot(
         mean=mean,
         variance=jnp.full_like(mean, variance),
         pattern=None if background is False else steady * seen,
-        spikes=(still + average) / scale - mean,
+        spikes=trust * ((still + average) / scale - mean),
         changes=denoised,
     )
 
 
 def _split(
     mean: Array, changes: Array, count: Array, chosen: Array, motion: float, shape: tuple[int, ...]
-) -> tuple[Float[Array, " p"], Float[Array, "r p"]]:
-    """Return what of the mean is too steady to be a moving scene, and some changes without noise.
+) -> tuple[Float[Array, " p"], Float[Array, "r p"], Float[Array, ""]]:
+    """Return what of the mean is too steady to be a moving scene, some changes without noise, and
+    how far the images can tell what is steady.
 
     A wave of frequency k that moves by s varies by about (k s)² times its power. Noise varies
     alike at all frequencies, and so sets the harmonic mean of the variances.
@@ -156,9 +159,12 @@ def _split(
     signal = jnp.maximum(variance - noise, 0)
     allowed, needed = signal + _KEPT * noise, varied.astype(mean.dtype) * powers[-1]
     steady = 1 - jnp.sqrt(allowed / jnp.maximum(allowed, needed))
-    parts = [(steady * spectra[-1])[None], (signal / variance)[None] * spectra[chosen]]
+    # Where the images differ by no more than noise, nothing says that any of it has not moved.
+    beyond = variance.mean() / noise * (1 - 1 / jnp.maximum(count - 1, 2)) - 1
+    trust = jnp.clip(beyond / _KEPT, 0, 1)
+    parts = [(trust * steady * spectra[-1])[None], (signal / variance)[None] * spectra[chosen]]
     images = jnp.fft.irfftn(jnp.concatenate(parts), shape, axes).reshape(1 + len(chosen), -1)
-    return images[0], images[1:]
+    return images[0], images[1:], trust
 
 
 def _scale(deviations: Array, count: Array, center: Array) -> Float[Array, ""]:

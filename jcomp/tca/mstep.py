@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._base.compiling import compiled
+from .._base.compiling import compiled, seldom
 from .._base.types import Scalar
 from .._poses import Resampled
 from ..linalg import inverse_cholesky, matmul, safe_divide
@@ -18,7 +18,6 @@ from .model import (
     DROPPED,
     Either,
     Mixture,
-    Smoothness,
     Standard,
     alive,
     as_mixture,
@@ -34,7 +33,7 @@ from .robust import best_dof, best_tail
 from .schedule import Stage
 from .smoothness import smoothed
 
-_LEAST_KEPT = 1e-3  # of a pixel's weight; less is lost in the rounding of its sums
+_LEAST_KEPT = 1e-5  # of a pixel's weight; less is lost in the rounding of its sums
 _SMALLEST_COUNT = 1e-12  # keeps log priors finite
 
 
@@ -70,6 +69,7 @@ def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
 
 
 @compiled
+@seldom
 def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any]:
     mixture = as_mixture(model)
     view, stage = View.of(mixture), stage_of(mixture)
@@ -82,7 +82,7 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
         )
     floor = settings.floor(jnp.asarray(mixture.scale, mixture.mean.dtype))
 
-    def one(old: Standard, stats: Statistics) -> tuple[Standard, Smoothness | None, Array]:
+    def one(old: Standard, stats: Statistics) -> tuple[Standard, Array | None, Array]:
         moments = stats.moments.reshape(len(stats.cross), -1, *stats.moments.shape[1:])
         residuals = _Residuals(view, old, stats.replace(moments=moments))
         if settings.method == "paper":
@@ -177,7 +177,7 @@ class _Residuals:
         stage: Stage,
         floor: Array,
         shape: tuple[int, ...],
-    ) -> tuple[Standard, Smoothness]:
+    ) -> tuple[Standard, Float[Array, "2 b"]]:
         """Solve for W under its prior, rescale the variances, then expand the parameters."""
         poses, model, stats, precision = self.poses, self.model, self.stats, self.precision
         # The bound holds a pixel of low weight in place, which its weight does not call for.
@@ -188,7 +188,7 @@ class _Residuals:
         gradient = poses.frames.scatter(precision[..., None] * self.errors)
         coverage = self._to_latent(stats.seen)[0]
         strengths = (settings.regularization * jnp.array([stage.smoothing, 1])).astype(floor.dtype)
-        basis, prior = smoothed(model.basis, gradient, curvature, coverage, strengths, shape)
+        basis, gains = smoothed(model.basis, gradient, curvature, coverage, strengths, shape)
 
         change = poses.frames.gather(basis - model.basis)
         explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
@@ -209,7 +209,7 @@ class _Residuals:
             latent_var=rescaled(model.latent_var, *self._to_latent(*both)),
             noise_var=rescaled(model.noise_var, *self._to_sensor(*both)),
         )
-        return _expanded(better, total), prior
+        return _expanded(better, total), gains
 
     def _to_latent(self, *maps: Float[Array, "f q"]) -> Array:
         return self.poses.frames.scatter(jnp.stack(maps, -1)).T

@@ -1,5 +1,7 @@
 """From log-likelihoods to responsibilities, and the two ways in which annealing changes them."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -8,7 +10,7 @@ from .._poses import Poses, squared_distances
 from ..linalg import safe_divide
 from .likelihood import IMPOSSIBLE
 from .model import Mixture, cluster_sizes, stage_of
-from .smoothness import degrees_of_freedom
+from .smoothness import degrees_of_freedom, mean_gain
 
 
 def responsibilities(
@@ -52,5 +54,14 @@ def left_out(log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture)
 def leverage(mixture: Mixture) -> Float[Array, "c 2 2"]:
     """Return one fitted image's share of `degrees_of_freedom`."""
     assert mixture.smoothness is not None
-    freedom = degrees_of_freedom(mixture.smoothness, mixture.transforms.latent_shape)
+    shape, latent = mixture.transforms.shape, mixture.transforms.latent_shape
+    shown = min(math.prod(shape) / math.prod(latent), 1)  # the margin is mostly the prior's
+    freedom = shown * degrees_of_freedom(mixture.smoothness, latent)
     return freedom / jnp.maximum(cluster_sizes(mixture), 1)[:, None, None]
+
+
+def noise_in_loadings(mixture: Mixture) -> Float[Array, " c"]:
+    """Return the squared length, over the noise, that the fitted images' noise gives a loading."""
+    assert mixture.smoothness is not None
+    kept = mean_gain(mixture.smoothness, mixture.transforms.latent_shape)
+    return leverage(mixture)[:, 0, 0] * kept

@@ -22,7 +22,7 @@ from .robust import TAILS, Pixels, image_precision, outlying
 _ROUNDS = 3
 _SETTLED = 0.1  # the squared change of an image's pixels, in deviations, that is not worth a round
 _NEVER = 1e8  # deviations
-_GROWTH = 3.0  # times the mean's range is kept while the tails are off, so that a star can grow
+_GROWTH = 5.0  # times the mean's range is kept while the tails are off, so that a star can grow
 
 
 class Search(PyTree):

@@ -16,7 +16,6 @@ import scipy.fft
 from jaxtyping import Array, Float
 
 from ..linalg import conjugate_gradients, einsum, matmul, safe_divide
-from .model import Smoothness
 
 BANDS = 24
 _FEWEST = 12  # cosines in a band. The power of fewer could be near 0 by chance, and pin them.
@@ -32,8 +31,8 @@ def smoothed(
     coverage: Float[Array, " m"],
     strengths: Float[Array, " 2"],
     shape: tuple[int, ...],
-) -> tuple[Float[Array, "m k1"], Smoothness]:
-    """Learn the prior, and take a Newton step under it, by conjugate gradients.
+) -> tuple[Float[Array, "m k1"], Float[Array, "2 b"]]:
+    """Learn the prior, and take a Newton step under it. Return its Wiener gains too.
 
     `coverage` says how many images show each pixel. `strengths` multiply the two priors.
     """
@@ -41,8 +40,8 @@ def smoothed(
     own = jnp.diagonal(curvature).T
     damping = _DAMPING * own.max(1, keepdims=True) + jnp.finfo(own.dtype).eps
     own += damping
-    prior = _learned(basis + gradient / own, 1 / own, coverage, strengths, shape)
-    precision = _by_coefficient(prior.precision, len(basis), shape)
+    precision, gains = _learned(basis + gradient / own, 1 / own, coverage, strengths, shape)
+    precision = _by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
         fitted = (curvature * rows).sum(1) + damping * rows[0]
@@ -56,7 +55,7 @@ def smoothed(
         return (scaling * _filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
 
     target = gradient - _filtered(basis, precision, shape)
-    return (basis + conjugate_gradients(times, precondition, target[None], _ITERATIONS)[0]).T, prior
+    return (basis + conjugate_gradients(times, precondition, target[None], _ITERATIONS)[0]).T, gains
 
 
 def wiener(
@@ -64,7 +63,7 @@ def wiener(
 ) -> Float[Array, " m"]:
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
-    gains = _learned((image / unit)[None], ones[None], ones, ones[:1].repeat(2), shape).wiener
+    gains = _learned((image / unit)[None], ones[None], ones, ones[:1].repeat(2), shape)[1]
     return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
@@ -74,8 +73,11 @@ def _learned(
     coverage: Float[Array, " m"],
     strengths: Float[Array, " 2"],
     shape: tuple[int, ...],
-) -> Smoothness:
-    """Measure the spectrum of noisy images, tapered to where they were seen."""
+) -> Float[Array, "2 2 b"]:
+    """Measure the spectrum of noisy images, tapered to where they were seen.
+
+    Return the prior's precisions and the Wiener gains, each for the loadings and for the mean.
+    """
     taper = safe_divide(coverage, coverage.max())[None]
     is_mean = np.arange(len(estimate)) == len(estimate) - 1
     level = safe_divide((taper * estimate).sum(1), taper.sum()) * is_mean
@@ -87,28 +89,26 @@ def _learned(
     noise = safe_divide(matmul(groups, (taper**2 * variance).mean(1, keepdims=True)), members)
     chance = noise * jax.lax.rsqrt(jnp.maximum(sizes * members, 1))  # what cannot be told from 0
     signal = jnp.maximum(safe_divide(sums, sizes * members) - noise, chance / 2)
-    return Smoothness(
-        precision=strengths[:, None] * safe_divide((taper**2).mean(), signal),
-        wiener=safe_divide(signal, signal + strengths[:, None] * noise),
-    )
+    precision = strengths[:, None] * safe_divide((taper**2).mean(), signal)
+    return jnp.stack([precision, safe_divide(signal, signal + strengths[:, None] * noise)])
 
 
-def penalty(basis: Float[Array, "m k1"], prior: Smoothness, shape: tuple[int, ...]) -> Array:
-    """Return what the prior takes from the evidence, with Occam's factor."""
-    precision = _by_coefficient(prior.precision, basis.shape[1], shape)
-    occam = -jnp.log(jnp.where(prior.wiener < 1, 1 - prior.wiener, 1))
-    occam = matmul(occam, _bands(shape)[1].astype(basis.dtype))
-    size = (precision * cosines(basis.T, shape) ** 2).sum()
-    return (size + (basis[:, :-1] != 0).any(0).sum() * occam[0] + occam[1]) / 2
-
-
-def degrees_of_freedom(prior: Smoothness, shape: tuple[int, ...]) -> Float[Array, "*c 2 2"]:
+def degrees_of_freedom(
+    gains: Float[Array, "c 2 b"], shape: tuple[int, ...]
+) -> Float[Array, "*c 2 2"]:
     """Return how many values of a loading and of the mean the data determines, and how many of
     those a shift by one pixel would change."""
     _, sizes, frequencies = _bands(shape)
     changed = -np.expm1(-(frequencies**2) / (2 * len(shape)))
-    both = np.array([sizes, sizes * changed], prior.wiener.dtype)
-    return einsum("...b,kb->k...", prior.wiener, both).swapaxes(0, -2)
+    both = np.array([sizes, sizes * changed], gains.dtype)
+    return einsum("...b,kb->k...", gains, both).swapaxes(0, -2)
+
+
+def mean_gain(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, " c"]:
+    """Return the loadings' Wiener gain, averaged over the bands by their signal."""
+    gains = gains[:, 0]
+    signal = _bands(shape)[1][None] * gains / jnp.maximum(1 - gains, jnp.finfo(gains.dtype).eps)
+    return safe_divide((signal * gains).sum(1), signal.sum(1)).astype(gains.dtype)
 
 
 def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = False) -> Array:

@@ -41,7 +41,8 @@ def _look(batch: Batch, model: Model | Mixture) -> tuple[dict[str, Any], dict[st
     counted = ((weights > 0) & (rows["match"].outlier < 0.5))[:, None]
     sums = {name: values.sum(0, where=counted) for name, values in pixels.items()}
     changes = jnp.where(counted, changes, 0)
-    sums |= {"trends": matmul(rows["match"].offsets.T, changes), "changes": (changes**2).sum()}
+    trends = matmul(rows["match"].offsets.T, changes)
+    sums |= {"trends": trends, "change": changes.sum(0), "change²": (changes**2).sum()}
     return rows | {"weights": weights}, sums
 
 
@@ -86,7 +87,9 @@ def _conclude(
     several = (counted.sum() >= _FEWEST) & movable
     piled_shifts, piled_angles, pinned = crowding(transforms, match.index, counted)
     spreads = jnp.nan_to_num(match.offsets.var(0, where=counted[:, None]))
-    dragged = safe_divide((sums["trends"] ** 2).sum(1), sums["changes"] * spreads).max()
+    middle = jnp.nan_to_num(match.offsets.mean(0, where=counted[:, None]))
+    trends = sums["trends"] - jnp.outer(middle, sums["change"])
+    dragged = safe_divide((trends**2).sum(1), sums["change²"] * spreads).max()
     stuck = _stuck(sums) & several
     always = (stuck & (2 * sums["far"] > sums["count"])).sum()
     usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / _POOR)).mean(where=counted))

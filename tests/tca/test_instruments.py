@@ -181,7 +181,7 @@ def test_a_pattern_on_the_sensor_is_learned_and_removed_only_on_request(name, ba
     model, info, right = quiet_fit(movie := MOVIE + pattern, background=background)
     assert (right, codes(info)) == (1, [])
     assert np.std(model.background - pattern) < 0.3
-    assert np.std(tca.denoise(model, movie) - pattern - filmed(SCENE, OFFSETS, SIZE, 0)) < 0.15
+    assert np.std(tca.denoise(model, movie) - (pattern + filmed(SCENE, OFFSETS, SIZE, 0))) < 0.15
     down, across = 3 - np.asarray(info.survey.match.offsets[0], int)
     moved_back = tca.align(model, movie)[0, down : down + SIZE, across : across + SIZE]
     assert_close(moved_back, movie[0] - (model.background if background else 0), 1e-4)
@@ -214,7 +214,7 @@ def test_images_that_are_aligned_already_get_no_advice():
             "pile up at the edge.*radius",
         ),
         (filmed(SCENE / 30, OFFSETS, SIZE, 1), {}, "too little signal"),
-        (MOVIE, {"method": "paper", "steps": 4, "restarts": 3}, "restarts disagree"),
+        (MOVIE, {"method": "paper", "steps": 6, "restarts": 3}, "restarts disagree"),
     ],
     ids=["steps", "edge", "faint", "restarts"],
 )
