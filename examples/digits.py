@@ -1,7 +1,8 @@
 """Classify 8×8 digits with sub-pixel shears, and fine-tune the classifier discriminatively.
 
-Every setting here was chosen on training images that were left out of the fit. The test images
-are only ever scored. Data: the CEDAR digits (Hull 1994), from JCOMP_DATA or the download cache.
+The rank and the poses were chosen on training images that were left out of the fit, and all else is
+at its default. The test images are only ever scored.
+Data: the CEDAR digits (Hull 1994), from JCOMP_DATA or the download cache.
 """
 
 import warnings
@@ -28,10 +29,8 @@ def fit(images: np.ndarray, labels: np.ndarray, refine: bool = False) -> tca.Cla
         (8, 8), amounts.ravel(), offsets=offsets.ravel(), interpolation="linear"
     )
     poses = transforms.product(shears, transforms.shifts((8, 8), (0.5, 0), step=0.5))
-    options = {"min_var": 5e-3, "regularization": 0.3, "steps": 30, "restarts": 1}
-    options |= {"learn_prior": True, "refine": refine}
     with warnings.catch_warnings(action="ignore"):  # many digits take the largest shift allowed
-        return tca.fit_classifier(images, labels, poses, 20, **options)[0]
+        return tca.fit_classifier(images, labels, poses, 20, refine=refine)[0]
 
 
 def fine_tune(model: tca.Classifier, images: np.ndarray, labels: np.ndarray) -> tca.Classifier:

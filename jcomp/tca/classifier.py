@@ -44,7 +44,8 @@ def fit_classifier(
         rank: The number of components of each class.
         key: Randomizes the starts.
         **options: Those of `fit`, except `clusters`, `background`, `weights`, `start` and
-            `resume`. The classes are fitted apart, so they share no background. Except for
+            `resume`. The classes are fitted apart, so they share no background, and an image has
+            no noise scale of its own. Except for
             `method="paper"`, `min_var` is by default 5% of the data's variance, and
             `learn_prior` is True.
 

@@ -61,8 +61,11 @@ def _nuisances(mixture: Mixture, cluster: Array, key: Array) -> tuple[Any, Any, 
     if mixture.nuisance is None:
         return 1, 0, 1
     first, second = jax.random.split(key)
-    dof, root = mixture.nuisance.dof[cluster], mixture.nuisance.brightness[cluster]
-    spread = jnp.sqrt(dof / jax.random.chisquare(first, dof, dtype=dof.dtype))
+    root, spread = mixture.nuisance.brightness[cluster], jnp.ones((), mixture.mean.dtype)
+    if (dof := mixture.nuisance.dof) is not None:
+        spread /= jnp.sqrt(
+            jax.random.chisquare(first, dof[cluster], dtype=dof.dtype) / dof[cluster]
+        )
     gain, level = spread * matmul(root, jax.random.normal(second, (2,), root.dtype))
     return 1 + gain, level, spread
 

@@ -164,7 +164,7 @@ def _completed(
     brightness = jnp.array([[_FIRST_GAIN, 0], [-_FIRST_GAIN * moments.center, moments.scale]])
     nuisance = Nuisance(
         brightness=ones[:, None, None] * brightness[None].astype(ones.dtype),
-        dof=DOFS[0] * ones,
+        dof=DOFS[0] * ones if problem.noise_scales else None,
         tail=TAILS[1] * ones,
         junk=ones * 0.5 / (moments.count + 1),
     )

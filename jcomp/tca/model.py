@@ -26,12 +26,13 @@ class Nuisance(PyTree):
     Attributes:
         brightness: `(2, 2)`: a square root of the covariance of an image's gain and level.
         dof: The degrees of freedom of Student's t over images. With few, their noise scales differ.
+            With None, as in a classifier, all have the same.
         tail: The number of deviations beyond which a pixel's noise has power-law tails.
         junk: The share of the images that show nothing.
     """
 
     brightness: Float[Array, "..."]
-    dof: Float[Array, "..."]
+    dof: Float[Array, "..."] | None
     tail: Float[Array, "..."]
     junk: Float[Array, "..."]
 

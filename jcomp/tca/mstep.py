@@ -122,7 +122,7 @@ def _with_nuisance(mixture: Mixture, stats: Statistics) -> Mixture:
     (images, junk, pixels, excess), ones = stats.totals, jnp.ones_like(mixture.log_weights)
     return mixture.replace(
         nuisance=mixture.nuisance.replace(
-            dof=over_clusters(best_dof, stats.scales),
+            dof=None if mixture.nuisance.dof is None else over_clusters(best_dof, stats.scales),
             tail=ones * best_tail(excess, pixels),
             junk=ones * (junk + 0.5) / (images + 1),  # under Jeffreys' prior
         )
@@ -190,7 +190,12 @@ class _Residuals:
         strengths = (settings.regularization * jnp.array([stage.smoothing, 1])).astype(floor.dtype)
         basis, gains = smoothed(model.basis, gradient, curvature, coverage, strengths, shape)
 
-        change = poses.frames.gather(basis - model.basis)
+        # The variances leave out the prior's bias of the mean. Or else a lone star that the prior
+        # holds down would raise its pixel's variance, and so stay down.
+        change = basis - model.basis
+        left = gradient[:, -1] - (curvature[:, -1] * change).sum(1)
+        bias = safe_divide(left, curvature[:, -1, -1]) * jnp.minimum(strengths[1], 1)
+        change = poses.frames.gather(change.at[:, -1].add(bias * (coverage > 1)))
         explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
         total = poses.total(stats.moments)
         # Dividing by the mean of τ is parameter expansion too: it spares the slow drift of scale.

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .._base import checks
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .model import Mixture, pixel_variances, standardize
+from .model import Mixture, standardize
 
 _RELATIVE_FLOOR = 1e-4
 _WIDEST = 30  # times the geometric mean: a wider variance, as of a hot pixel, moves no other
@@ -71,23 +71,12 @@ class Settings(PyTree):
         """Return what the priors on the background and on the poses take from the objective."""
         model = standardize(mixture)
         total: Any = jnp.zeros((), model.basis.dtype)
-        if mixture.background_var is not None:
-            total += _pattern_penalty(mixture)
+        if mixture.background_var is not None and mixture.count is not None:
+            # A pattern needs no pose, so it would explain still images better than a scene does,
+            # by log L each. It is charged that, so that only motion can speak for it.
+            spared = mixture.count * math.log(len(mixture.transforms))
+            total += spared * (mixture.background_var > 0)
         if self.learn_prior:
             surprise = model.log_prior + jnp.log(model.log_prior.shape[1])
             total -= jnp.where(self.prior_count > 0, self.prior_count * surprise, 0).sum()
         return total.astype(model.basis.dtype)
-
-
-def _pattern_penalty(mixture: Mixture) -> Float[Array, ""]:
-    """Return what a learned background costs, with Occam's factor.
-
-    A pattern needs no pose, so it would explain still images better than a scene does by log L
-    each. It is charged that too, so that only motion can speak for it.
-    """
-    pattern, variance, count = mixture.background, mixture.background_var, mixture.count
-    assert pattern is not None
-    assert variance is not None
-    occam = pattern.size * jnp.log1p(count * variance / pixel_variances(mixture).mean())
-    poses = count * math.log(len(mixture.transforms)) * (variance > 0)
-    return (safe_divide((pattern**2).sum(), variance) + occam) / 2 + poses

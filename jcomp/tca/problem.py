@@ -36,6 +36,7 @@ class Problem(PyTree):
     refine: bool = static()
     knots: tuple[int, ...] | None = static()
     background: bool | None = static()
+    noise_scales: bool = static()  # whether each image has its own
     resizable: bool = static()  # whether the model's shapes can depend on the data's values
 
     @property
@@ -84,8 +85,8 @@ def pose_problem(
 ) -> tuple[Samples, Problem]:
     """Check the arguments of a fit, choose its back end, and measure the data.
 
-    Images that come as `Samples` are taken as they are. `others` holds any further arguments
-    that may be traced.
+    Images that come as `Samples` are one class of a classifier. `others` holds any further
+    arguments that may be traced.
     """
     check_set(transforms)
     rank, mask = checks.whole("rank", rank), checks.feature_mask(mask, transforms.shape)
@@ -126,6 +127,7 @@ def pose_problem(
         refine=refine,
         knots=knots,
         background=background,
+        noise_scales=not loaded,  # in a class, they would undo the floor on its variances
         resizable=not (under_jit() or is_traced(moments, transforms, others)),
     )
 

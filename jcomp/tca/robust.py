@@ -22,7 +22,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from scipy.special import erf
 
 from .._base.pytree import PyTree
 from ..linalg import safe_divide
@@ -86,7 +85,7 @@ def best_tail(excess: Float[Array, ""], pixels: Float[Array, ""]) -> Float[Array
     """Return the onset under which this much excess is expected, as maximum likelihood has it."""
     tails = np.linspace(*TAILS[::-1], 17)
     area = _tail_area(tails, np)
-    expected = area / (area + erf(tails / math.sqrt(2))) / (tails**2 - 1)
+    expected = area / (area + np.vectorize(math.erf)(tails / math.sqrt(2))) / (tails**2 - 1)
     found = jnp.log(jnp.maximum(safe_divide(excess, pixels), expected[0].item()))
     # Piecewise linear, as a sum of ramps.
     knots, gaps = (np.asarray(x, found.dtype) for x in (np.log(expected), np.diff(tails)))
