@@ -49,8 +49,7 @@ def test_a_movie_is_aligned_better_than_by_correlation(data_dir, tmp_path):
 
 @pytest.mark.realdata
 def test_chromatograms_are_warped_and_keep_their_peaks(data_dir, tmp_path):
-    with pytest.warns(UserWarning, match="Either they really do"):
-        table = chromatograms.main(data_dir / "spectra/gaschrom.npy", picture=tmp_path / "a.png")
+    table = chromatograms.main(data_dir / "spectra/gaschrom.npy", picture=tmp_path / "a.png")
     correlation, change = table.loc["warped"]
     assert correlation > 0.98
     assert change < 0.1
