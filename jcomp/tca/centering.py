@@ -10,7 +10,9 @@ from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
 from .schedule import Stage
 
-_FITTING = 0.6  # of the usual τ. A pose whose images have less does not count as used.
+# A pose counts as used if its images have this share of the usual τ. Components that fit a few
+# images closely spread τ further, so the share is halved once they take part.
+_FITTING = 0.6
 
 
 def recenter(
@@ -24,12 +26,13 @@ def recenter(
     def one(
         model: Standard, counts: Float[Array, " l"], precisions: Float[Array, " l"]
     ) -> Standard:
-        counts *= precisions > _FITTING * safe_divide(precisions.sum(), counts.sum()) * counts
+        # The mean of τ would follow the few images that components fit closely.
+        usual = safe_divide(counts.sum(), safe_divide(counts**2, precisions).sum())
+        plain = safe_divide(precisions.sum(), counts.sum())
+        counts *= precisions > _FITTING * jnp.where(stage.components > 0, usual / 2, plain) * counts
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
-        # Among all cyclic shifts no move can do harm, so any step that anneals makes one.
-        due = stage.recenter + stage.leave_one_out * transforms.every_shift > 0
-        move = centering_move(transforms, counts, energy, stage.recenter > 1) * due
+        move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)
         mean = mean.reshape(transforms.latent_shape)
         for axis, shifts in enumerate((maps.translations != 0).any(0)):
             mean += stage.nudge * shifts * (jnp.roll(mean, 1, axis) - mean)

@@ -52,8 +52,7 @@ _REGISTERING = [
 ]
 _SETTLING = [_ROBUST] * 3
 _GROWING = [
-    _ROBUST.replace(recenter=0, components=x, smoothing=0.1, pooling=3.0)
-    for x in np.linspace(0.3, 1, 10)
+    _ROBUST.replace(components=x, smoothing=0.1, pooling=3.0) for x in np.linspace(0.3, 1, 10)
 ]
 _ENDING = [PLAIN] * 3
 
