@@ -19,8 +19,8 @@ from .data import for_model, load_for
 from .junk import Density, density
 from .likelihood import Filters, over_clusters, with_mean
 from .model import Mixture, Model, as_mixture
-from .posterior import responsibilities
 from .refine import Refiner
+from .responsibilities import responsibilities
 from .robust import Pixels, image_precision
 from .search import Searcher
 

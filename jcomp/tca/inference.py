@@ -14,7 +14,7 @@ from ..transforms.sets import check_crop, middle_of
 from .data import load_for
 from .evidence import Evidence, summarize
 from .model import Mixture, Model, check_model
-from .posterior import noise_in_loadings
+from .responsibilities import noise_in_loadings
 
 
 class Posterior(PyTree):

@@ -22,7 +22,7 @@ from .chunks import map_where, rivals
 from .junk import Density, density
 from .likelihood import IMPOSSIBLE, over_clusters
 from .model import Standard
-from .posterior import left_out
+from .responsibilities import left_out
 from .robust import Pixels, image_precision, outlying, student
 from .search import Search, Searcher
 

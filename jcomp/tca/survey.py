@@ -18,7 +18,7 @@ from .diagnostics import Survey
 from .evidence import Evidence, summarize
 from .inference import match_of
 from .model import Mixture, Model, alive, as_mixture, cluster_sizes, pixel_variances
-from .posterior import leverage
+from .responsibilities import leverage
 from .robust import TAILS
 
 _FEWEST = 8  # images, for anything that they share to be odd
