@@ -74,14 +74,14 @@ def with_background(
     if old.background_var is None:
         change = solve(0)
     else:
-        variance = _variance(curvature, target, pattern, damping)
-        variance *= stage_of(old).lead == jnp.inf  # under tempering, all that is sharp looks still
+        learning = stage_of(old).lead == jnp.inf  # under tempering, all that is sharp looks still
+        variance = learning * _variance(curvature, target, pattern, damping)
         scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
 
         def shrunk() -> Float[Array, " p"]:
             return _unlike(curvature, pattern + solve(1 / variance), scene) - pattern
 
-        change = jax.lax.cond(variance > 0, shrunk, lambda: -pattern)
+        change = jax.lax.cond(variance > 0, shrunk, lambda: -pattern * learning)
         new = new.replace(background_var=variance * old.scale**2)
     answer = safe_divide(to_latent(change), exposure).T
     return new.replace(

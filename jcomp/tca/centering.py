@@ -10,9 +10,7 @@ from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
 from .schedule import Stage
 
-# A pose counts as used if its images have this share of the usual τ. Components that fit a few
-# images closely spread τ further, so the share is halved once they take part.
-_FITTING = 0.6
+_FITTING = 0.6  # of the mean τ: a pose whose images have less is not counted as used
 
 
 def recenter(
@@ -26,10 +24,7 @@ def recenter(
     def one(
         model: Standard, counts: Float[Array, " l"], precisions: Float[Array, " l"]
     ) -> Standard:
-        # The mean of τ would follow the few images that components fit closely.
-        usual = safe_divide(counts.sum(), safe_divide(counts**2, precisions).sum())
-        plain = safe_divide(precisions.sum(), counts.sum())
-        counts *= precisions > _FITTING * jnp.where(stage.components > 0, usual / 2, plain) * counts
+        counts *= precisions > _FITTING * safe_divide(precisions.sum(), counts.sum()) * counts
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
         move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)

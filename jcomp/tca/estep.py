@@ -20,7 +20,7 @@ from .junk import Density, density
 from .likelihood import Filters, over_clusters, with_mean
 from .model import Mixture, Model, as_mixture
 from .refine import Refiner
-from .responsibilities import responsibilities
+from .responsibilities import absorbed, responsibilities
 from .robust import Pixels, image_precision
 from .search import Searcher
 
@@ -116,11 +116,13 @@ def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) 
     shares, log_prob = responsibilities(log_joint, poses, mixture)
 
     total = density(log_prob, images, pixels, poses.usable, mixture)
-    distance = search.distance * total.pixels / poses.usable.sum()
+    taken = absorbed(mixture, search.cluster, search.factors)
+    distance = (search.distance + taken) * total.pixels / poses.usable.sum()
     real, sums = _image_sums(total, pixels.excess, distance, shares.sum((1, 3)).T, weights)
     each = partial(_cluster_sums, poses, pixels, mixture.background is not None)
     shares *= real[None, None, :, None]
-    sums |= over_clusters(each, filters, shares, found.distance, found.whitened)
+    distances = found.distance + taken[None, None, :, None]
+    sums |= over_clusters(each, filters, shares, distances, found.whitened)
     if mixture.background is not None:
         sums["background"] = sums["background"].sum(0)
     return Statistics._assemble(sums)
@@ -191,7 +193,8 @@ def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array)
     mixture, fits = refiner.searcher.mixture, refiner.fit(images)[0]
     best, total = refiner.conclude(images, fits)
     owner = jax.nn.one_hot(best.cluster, len(mixture), dtype=images.dtype)
-    real, sums = _image_sums(total, best.pixels.excess, best.distance, owner, weights)
+    distance = best.distance + absorbed(mixture, best.cluster, best.factors)
+    real, sums = _image_sums(total, best.pixels.excess, distance, owner, weights)
 
     shares = (jax.nn.softmax(fits.log_joint, axis=0) * real[None]).ravel()
     fits = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), fits)

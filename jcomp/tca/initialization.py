@@ -109,8 +109,8 @@ def _first(
     reference = moments.mean + single * moments.changes[restart // 2 % len(moments.changes)]
     pattern = None
     if moments.pattern is not None:
-        reference += steady * moments.spikes
-        pattern = steady * (moments.pattern + moments.spikes)
+        reference += moments.spikes
+        pattern = steady * moments.pattern + moments.spikes
     rows = schedule.rows.replace(lead=jnp.where(steady, jnp.inf, schedule.rows.lead))
     mixture = from_images(problem, settings, reference[None], pattern)
     jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike

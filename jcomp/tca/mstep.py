@@ -31,7 +31,7 @@ from .model import (
 from .priors import Settings
 from .robust import best_dof, best_tail
 from .schedule import Stage
-from .smoothness import smoothed
+from .smoothness import degrees_of_freedom, smoothed
 
 _LEAST_KEPT = 1e-5  # of a pixel's weight; less is lost in the rounding of its sums
 _SMALLEST_COUNT = 1e-12  # keeps log priors finite
@@ -201,7 +201,10 @@ class _Residuals:
         # Dividing by the mean of τ is parameter expansion too: it spares the slow drift of scale.
         scale = safe_divide(stats.counts.sum(), total[-1, -1])
         squares = scale * jnp.maximum(self.squares - explained.sum(-1), 0)
-        both = precision**2 * squares, precision * stats.seen  # found, and expected
+        # As in restricted maximum likelihood, the noise that W has taken up is put back.
+        taken = _share_taken(gains, basis, shape) * jnp.minimum(strengths[1], 1)
+        expected = precision * stats.seen
+        both = precision**2 * squares + safe_divide(taken, stats.counts.sum()) * expected, expected
 
         def rescaled(variance: Array, found: Array, expected: Array) -> Array:
             ratio = jnp.where(expected > 0, safe_divide(found, expected), 1)
@@ -222,6 +225,14 @@ class _Residuals:
     def _to_sensor(self, *maps: Float[Array, "f q"]) -> list[Array]:
         """Sum over the frames, and over the pixels too if they share one sensor variance."""
         return [each.sum(0).reshape(len(self.model.noise_var), -1).sum(1) for each in maps]
+
+
+def _share_taken(
+    gains: Float[Array, "2 b"], basis: Float[Array, "m k1"], shape: tuple[int, ...]
+) -> Float[Array, ""]:
+    """Return the degrees of freedom that the mean and the active loadings take from a pixel."""
+    in_loadings, in_mean = degrees_of_freedom(gains[None], shape)[0, 0] / len(basis)
+    return in_mean + in_loadings * (basis[:, :-1] != 0).any(0).sum(dtype=gains.dtype)
 
 
 def _expanded(model: Standard, moments: Float[Array, "j1 j1"]) -> Standard:

@@ -22,7 +22,7 @@ from .chunks import map_where, rivals
 from .junk import Density, density
 from .likelihood import IMPOSSIBLE, over_clusters
 from .model import Standard
-from .responsibilities import left_out
+from .responsibilities import absorbed, left_out
 from .robust import Pixels, image_precision, outlying, student
 from .search import Search, Searcher
 
@@ -286,15 +286,17 @@ class Refiner(PyTree):
         distance = (squares / variance).sum() + (rough**2).sum() - (whitened**2).sum()
         spread = jnp.log(2 * math.pi * variance).sum(where=measured) + log_det
         log += student(distance, count, template.dof) + self._tails(pixels) - spread / 2
+        factors = rough + matmul(whitened, whitener)
+        expected = distance + absorbed(searcher.mixture, cluster, factors)
         return Fits(
             cluster=cluster,
             member=member,
             motion=theta,
-            factors=rough + matmul(whitened, whitener),
+            factors=factors,
             covariance=matmul(whitener.T, whitener),
             log_joint=(template.log_prior[member] + log).astype(image.dtype),
             distance=distance,
-            precision=image_precision(distance, count, template.dof),
+            precision=image_precision(expected, count, template.dof),
             pixels=pixels.replace(entropy=jnp.zeros_like(distance)),  # they were left out exactly
             variance=own,
             gradient=residual / variance,

@@ -4,7 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._poses import Poses, squared_distances
 from ..linalg import safe_divide
@@ -58,6 +58,20 @@ def leverage(mixture: Mixture) -> Float[Array, "c 2 2"]:
     shown = min(math.prod(shape) / math.prod(latent), 1)  # the margin is mostly the prior's
     freedom = shown * degrees_of_freedom(mixture.smoothness, latent)
     return freedom / jnp.maximum(cluster_sizes(mixture), 1)[:, None, None]
+
+
+def absorbed(
+    mixture: Mixture, cluster: Int[Array, "*b"], factors: Float[Array, "*b j"]
+) -> Float[Array, "*b"]:
+    """Return how much of a fitted image's squared distance the mean and the loadings have taken up.
+
+    It is what their posterior variance adds to the expected distance. Without it an image that a
+    component fits closely would seem to have little noise, and draw the component in further.
+    """
+    if mixture.smoothness is None or mixture.count is None:
+        return jnp.zeros(cluster.shape, factors.dtype)
+    in_loadings, in_mean = jnp.moveaxis(leverage(mixture)[cluster, 0], -1, 0)
+    return in_mean + in_loadings * (factors[..., : mixture.rank] ** 2).sum(-1)
 
 
 def noise_in_loadings(mixture: Mixture) -> Float[Array, " c"]:

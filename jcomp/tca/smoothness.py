@@ -104,6 +104,12 @@ def degrees_of_freedom(
     return einsum("...b,kb->k...", gains, both).swapaxes(0, -2)
 
 
+def complexity(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, "c 2"]:
+    """Return what a loading and the mean take from the ELBO, by their variance and their prior."""
+    kept = jnp.minimum(gains, 1 - jnp.finfo(gains.dtype).eps)
+    return einsum("ckb,b->ck", kept - jnp.log1p(-kept), _bands(shape)[1].astype(gains.dtype)) / 2
+
+
 def mean_gain(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, " c"]:
     """Return the loadings' Wiener gain, averaged over the bands by their signal."""
     gains = gains[:, 0]

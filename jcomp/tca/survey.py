@@ -18,7 +18,7 @@ from .diagnostics import Survey
 from .evidence import Evidence, summarize
 from .inference import match_of
 from .model import Mixture, Model, alive, as_mixture, cluster_sizes, pixel_variances
-from .responsibilities import leverage
+from .responsibilities import absorbed, leverage
 from .robust import TAILS
 
 _FEWEST = 8  # images, for anything that they share to be odd
@@ -54,11 +54,12 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
     searcher, best, measured = evidence.searcher, evidence.best, evidence.measured()
     residual, predicted = evidence.residual(), measured * evidence.predicted()
     far = residual**2 > TAILS[1] ** 2 * best.variance
+    distance = best.distance + absorbed(evidence.mixture, best.cluster, best.factors)
     rows = {
         "match": match_of(evidence),
         "dropped": evidence.dropped(),
         "far": far.sum(1),
-        "misfit": safe_divide(best.distance, evidence.density.pixels),
+        "misfit": safe_divide(distance, evidence.density.pixels),
     }
     pixels = {"count": measured.astype(residual.dtype), "far": far}
     for name, values in {"residual": residual, "predicted": predicted}.items():

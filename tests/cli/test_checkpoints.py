@@ -39,12 +39,12 @@ def after_each_step(monkeypatch, action):
 
 @pytest.fixture
 def stop(command, monkeypatch, tmp_path):
-    """Run into `out` until a step of the start, and send SIGTERM there."""
+    """Run into `out` until a step, and send SIGTERM there."""
 
     def run(path, step):
         with monkeypatch.context() as patch:
             after_each_step(
-                patch, lambda p: p.start_step == step and signal.raise_signal(signal.SIGTERM)
+                patch, lambda p: p.step == step and signal.raise_signal(signal.SIGTERM)
             )
             return command("tca", path, *QUICK, out=tmp_path / "out", status=143)
 
@@ -55,16 +55,16 @@ def names(folder):
     return sorted(file.name for file in folder.iterdir())
 
 
-def test_sigterm_in_the_start_is_resumed_from_there(command, stop, frames, whole, monkeypatch):
-    stopped, steps = stop(frames, 20), []
+def test_sigterm_during_annealing_is_resumed_from_there(command, stop, frames, whole, monkeypatch):
+    stopped, steps = stop(frames, 3), []
     assert stopped.stderr.splitlines()[-1] == "jcomp: stopped by SIGTERM"
     assert "add --resume" in stopped.stdout
     assert names(stopped.out) == ["checkpoint.npz"]
 
-    after_each_step(monkeypatch, lambda p: steps.append(p.start_step or p.step))
+    after_each_step(monkeypatch, lambda p: steps.append(p.step))
     run = command("tca", frames, *QUICK, "--resume", out=stopped.out)
     pd.testing.assert_frame_equal(run.table(), whole, check_exact=True)
-    assert steps == [*range(21, 56), *range(1, run.summary["steps"] + 1)]
+    assert steps == list(range(4, run.summary["steps"] + 1))
     assert names(run.out) == sorted(run.summary["files"])
 
 
@@ -79,19 +79,19 @@ sys.exit(main())"""
     args = [sys.executable, "-c", code, "tca", frames, *map(str, QUICK), "--out", tmp_path]
     with subprocess.Popen(args, stderr=subprocess.PIPE) as process:
         try:
-            line = next(line for line in process.stderr if b"warm-up" in line)
+            line = next(line for line in process.stderr if b", step 1" in line)
             assert names(tmp_path) == []  # so not even SIGKILL leaves a folder
         finally:
             process.terminate()
         assert process.stderr.read().endswith(b"jcomp: stopped by SIGTERM\n")
-    assert line.endswith(b"] Fitting 60 samples in 9 poses; start 1, warm-up step 1\n")
+    assert b"] Fitting 60 samples in 9 poses; start 1, step 1 of at most 8" in line
     assert (process.returncode, names(tmp_path)) == (143, ["checkpoint.npz"])
-    assert jcomp.load(tmp_path / "checkpoint.npz").start_step == 1
+    assert jcomp.load(tmp_path / "checkpoint.npz").step == 1
 
 
 def test_checkpoints_are_saved_as_time_passes_and_on_ctrl_c(command, frames, tmp_path, monkeypatch):
     def check(progress):
-        assert jcomp.load(tmp_path / "checkpoint.npz").start_step == progress.start_step
+        assert jcomp.load(tmp_path / "checkpoint.npz").step == progress.step
         if progress.step == 3:
             raise KeyboardInterrupt
 
@@ -116,7 +116,7 @@ def test_resume_refuses_other_data_and_flags(command, stop, frames, tmp_path):
 def test_jobs_that_share_a_folder_keep_their_own_checkpoints(
     command, stop, frames, whole, tmp_path
 ):
-    out, other = stop(frames, 30).out, saved(tmp_path, IMAGES[:, ::-1])
+    out, other = stop(frames, 5).out, saved(tmp_path, IMAGES[:, ::-1])
     first = (out / "checkpoint.npz").read_bytes()
     assert "checkpoint-2.npz" in stop(other, 2).stdout
     assert "checkpoint-3.npz" in stop(frames, 2).stdout  # --resume was forgotten

@@ -26,7 +26,7 @@ def files(tmp_path_factory):
     (folder / "cut.npy").write_bytes(saved(folder, COUNTS, "counts.npy").read_bytes()[:-9])
     saved(folder, IMAGES, "images.npy")
     saved(folder, IMAGES[:1], "one.npy")
-    saved(folder, np.where(IMAGES[3, 1, 2] == IMAGES, np.nan, IMAGES), "nan.npy")
+    saved(folder, np.where(IMAGES[3, 1, 2] == IMAGES, np.inf, IMAGES), "inf.npy")
     saved(folder, -COUNTS, "negative.npy")
     saved(folder, np.ones(7), "seven.npy")
     saved(folder, np.zeros((2, 600, 600), np.uint8), "large.npy")
@@ -90,7 +90,7 @@ REFUSALS = {
     "epca counts.csv --transpose --color sizes.csv:size": "'cell6', but the samples like",
     "tca images.npy --color absent.csv:type": "with a TABLE that exists",
     "tca one.npy": "at least 2 samples",
-    "tca nan.npy": "leave the pixel out with --mask",
+    "tca inf.npy": "leave the pixel out with --mask",
     "tca images.npy --shifts 8": "out of sight",
     "tca images.npy --shifts all --flips": "does not go with",
     "tca images.npy --max-angle 10": "needs --rotations",
