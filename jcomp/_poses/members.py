@@ -45,10 +45,10 @@ def crowding(
     Each is 0 unless it is more than a spread of poses would give.
     """
     offsets, angles = offsets_and_angles(transforms)
-    piled, pinned = jax.vmap(_crowding, (1, None, None))(offsets, index, counted)
+    ends, pinned = jax.vmap(_counts, (1, None, None))(offsets, index, counted)
     full_turn = jnp.ptp(angles) + _step(angles) > 359
-    turned = _crowding(angles, index, counted)[0] * ~full_turn
-    return piled.max() * (not transforms.every_shift), turned, pinned.max()
+    turned = _piled(_counts(angles, index, counted)[0][None], counted) * ~full_turn
+    return _piled(ends, counted) * (not transforms.every_shift), turned, pinned.max()
 
 
 def advice_on_piles(shifts: Any, angles: Any) -> Iterator[Advice]:
@@ -71,18 +71,26 @@ def _step(values: Float[Array, " l"]) -> Float[Array, ""]:
     return values.max() - jnp.where(values < values.max(), values, values.min()).max()
 
 
-def _crowding(values: Array, index: Array, counted: Array) -> tuple[Array, Array]:
-    """Return the shares of the images at an end of one parameter's range, and at its usual one."""
+def _counts(values: Array, index: Array, counted: Array) -> tuple[Int[Array, "2 2"], Array]:
+    """Count the images at each end of one parameter's range, and one step inside it.
+
+    Return also the share that has its usual value, if that is most of them.
+    """
     total, taken = jnp.maximum(counted.sum(), 1), values[index]
     levels = jnp.ptp(values) / jnp.maximum(_step(values), 1e-6) + 1
 
     def count(value: Array) -> Array:
         return (counted & (abs(taken - value) < 1e-3)).sum()
 
-    def pile(end: Array, inner: Array) -> Array:
-        return count(end) * (count(end) > 1.5 * count(inner) + 3 * jnp.sqrt(count(inner) + 1))
-
     high, low = values.max(), values.min()
-    piled = pile(high, high - _step(values)) + pile(low, low + _step(-values))
+    places = jnp.array([[high, low], [high - _step(values), low + _step(-values)]])
     usual = count(jnp.nanquantile(jnp.where(counted, taken, jnp.nan), 0.5, method="lower")) / total
-    return piled / total * (levels > 2.5), usual * (usual > jnp.maximum(0.5, 2.4 / levels))
+    ends = jax.vmap(jax.vmap(count))(places) * (levels > 2.5)
+    return ends, usual * (usual > jnp.maximum(0.5, 2.4 / levels))
+
+
+def _piled(ends: Int[Array, "d 2 2"], counted: Bool[Array, " n"]) -> Float[Array, ""]:
+    """Return the largest share at the ends of an axis, if all the full ends are beyond chance."""
+    outer, inner = (ends * (ends[:, :1] > 1.5 * ends[:, 1:])).sum(2).T
+    clear = (outer - inner).sum() > 3 * jnp.sqrt(2 * inner.sum() + 1)
+    return clear * outer.max() / jnp.maximum(counted.sum(), 1)

@@ -104,10 +104,18 @@ def degrees_of_freedom(
     return einsum("...b,kb->k...", gains, both).swapaxes(0, -2)
 
 
-def complexity(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, "c 2"]:
-    """Return what a loading and the mean take from the ELBO, by their variance and their prior."""
+def divergence(gains: Array) -> Array:
+    """Return what a coefficient with this Wiener gain takes from the ELBO.
+
+    That is the variance of its posterior in the likelihood, and its divergence from the prior.
+    """
     kept = jnp.minimum(gains, 1 - jnp.finfo(gains.dtype).eps)
-    return einsum("ckb,b->ck", kept - jnp.log1p(-kept), _bands(shape)[1].astype(gains.dtype)) / 2
+    return (kept - jnp.log1p(-kept)) / 2
+
+
+def complexity(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, "c 2"]:
+    """Return the `divergence` of a whole loading, and of the mean."""
+    return einsum("ckb,b->ck", divergence(gains), _bands(shape)[1].astype(gains.dtype))
 
 
 def mean_gain(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, " c"]:

@@ -95,9 +95,10 @@ def test_samples_that_never_move_get_a_warning(command, aligned, tmp_path):
     assert "the same pose" not in aligned.stdout
 
 
-def test_a_glow_is_named_and_learned_with_a_chosen_rank(command, tmp_path):
+def test_a_glow_is_learned_and_taken_away_with_a_chosen_rank(command, tmp_path):
     path = saved(tmp_path, IMAGES + 6 * np.sin(np.arange(64)).reshape(8, 8))
-    assert "Pass --background" in command("tca", path, *QUICK).stdout
+    plain = command("tca", path, *QUICK)
+    np.testing.assert_array_equal(plain.table()[["shift_1", "shift_2"]], SHIFTS)
     run = command("tca", path, "--shifts", 1, "--rank", "auto", "--background", "--crop")
     np.testing.assert_array_equal(run.table()[["shift_1", "shift_2"]], SHIFTS)
     assert run.summary["rank"] == 0
@@ -130,5 +131,5 @@ def test_a_few_frames_that_move_too_far_get_a_warning(command, aligned, tmp_path
     peaks = np.exp(-((np.arange(32) - 16 - offsets[:, None]) ** 2) / 18)
     path = saved(tmp_path, peaks + NOISE.reshape(60, -1)[:6, :32] / 5)
     run = command("tca", path, "--shifts", 2, "--rank", 0, "--steps", 8, "--restarts", 1)
-    assert "better at a shift of up to 4, but the largest allowed is 2" in run.stdout
+    assert "better at a shift of up to 6, but the largest allowed is 2" in run.stdout
     assert "--shifts" not in aligned.stdout

@@ -214,15 +214,20 @@ def test_images_that_are_aligned_already_get_no_advice():
             "pile up at the edge.*radius",
         ),
         (filmed(SCENE / 30, OFFSETS, SIZE, 1), {}, "too little signal"),
-        (MOVIE, {"method": "paper", "steps": 6, "restarts": 3}, "restarts disagree"),
     ],
-    ids=["steps", "edge", "faint", "restarts"],
+    ids=["steps", "edge", "faint"],
 )
 def test_warnings_name_what_is_amiss(movie, options, message):
     with pytest.warns(UserWarning, match=r"\w") as caught:
         _, info = tca.fit(movie, SHIFTS, 2, **{"restarts": 1} | options)
     assert [str(each.message) for each in caught] == info.warnings
     assert re.search(message, "\n".join(info.warnings))
+
+
+def test_a_result_that_only_one_of_three_restarts_found_is_named():
+    info = quiet_fit(MOVIE, restarts=3)[1]
+    assert codes(info) == []
+    assert codes(info.replace(restarts=info.restarts.at[1].add(20))) == ["restarts_disagree"]
 
 
 def test_an_empty_cluster_is_named():

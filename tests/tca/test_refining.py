@@ -93,7 +93,7 @@ def test_a_smooth_warp_is_undone(shape, knots):
     places = grid + 8 + np.tensordot(rng.normal(0, 1.5, (12, d, len(terms))), terms, 1)
     images = np.stack([ndimage.map_coordinates(image, each, mode="grid-wrap") for each in places])
     images = (images + rng.normal(0, 0.02, images.shape)).astype("f4")
-    model, _ = tca.fit(images, transforms.shifts(shape, 1), 0, knots=knots, steps=2, tol=0)
+    model, _ = tca.fit(images, transforms.shifts(shape, 1), 0, knots=knots, restarts=1)
     aligned = np.asarray(tca.align(model, images, crop=True))
     assert images.std(0).mean() > 0.09
     assert aligned.std(0).mean() < 0.035
