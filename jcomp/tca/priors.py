@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 from .._base import checks
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .model import Mixture, alive, pixel_variances, standardize
-from .smoothness import complexity, divergence
+from .model import Mixture, alive, cluster_sizes, pixel_variances, standardize
+from .smoothness import by_pixel, complexity
 
 _RELATIVE_FLOOR = 1e-4
 _WIDEST = 30  # times the geometric mean: a wider variance, as of a hot pixel, moves no other
@@ -69,21 +69,27 @@ class Settings(PyTree):
         return variances + safe_divide(pooled, counts + pooled) * (mean - variances)
 
     def penalty(self, mixture: Mixture) -> Float[Array, ""]:
-        """Return what the priors on the latent images, the background and the poses cost."""
+        """Return what the priors on the latent images, the background and the poses cost.
+
+        Without it, components or a pattern could stand in for a wrong registration at no cost.
+        """
         model = standardize(mixture)
         total: Any = jnp.zeros((), model.basis.dtype)
         if mixture.smoothness is not None:
-            # Without this, components could stand in for a wrong registration at no cost.
+            noise = pixel_variances(mixture) / jnp.maximum(cluster_sizes(mixture), 1)[:, None]
             loading, mean = complexity(mixture.smoothness, mixture.transforms.latent_shape).T
+            # A field of stars costs less with a variance for each pixel than with a spectrum.
+            mean = jnp.minimum(mean, by_pixel(mixture.scale * model.basis[..., -1], noise))
             each = mean + loading * (model.basis[..., :-1] != 0).any(1).sum(1)
             total += each.sum(where=alive(mixture)) * (self.regularization > 0)
         if mixture.background_var is not None and mixture.count is not None:
+            assert mixture.background is not None
+            noise = pixel_variances(mixture).mean() / mixture.count
+            total += by_pixel(mixture.background.ravel(), noise)
             # A pattern needs no pose, so it would explain still images better than a scene does,
             # by log L each. It is charged that, so that only motion can speak for it.
             spared = mixture.count * math.log(len(mixture.transforms))
-            ratio = mixture.background_var * mixture.count / pixel_variances(mixture).mean()
             total += spared * (mixture.background_var > 0)
-            total += math.prod(mixture.transforms.shape) * divergence(ratio / (1 + ratio))
         if self.learn_prior:
             surprise = model.log_prior + jnp.log(model.log_prior.shape[1])
             total -= jnp.where(self.prior_count > 0, self.prior_count * surprise, 0).sum()

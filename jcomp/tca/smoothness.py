@@ -104,7 +104,7 @@ def degrees_of_freedom(
     return einsum("...b,kb->k...", gains, both).swapaxes(0, -2)
 
 
-def divergence(gains: Array) -> Array:
+def _divergence(gains: Array) -> Array:
     """Return what a coefficient with this Wiener gain takes from the ELBO.
 
     That is the variance of its posterior in the likelihood, and its divergence from the prior.
@@ -114,8 +114,13 @@ def divergence(gains: Array) -> Array:
 
 
 def complexity(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, "c 2"]:
-    """Return the `divergence` of a whole loading, and of the mean."""
-    return einsum("ckb,b->ck", divergence(gains), _bands(shape)[1].astype(gains.dtype))
+    """Return what a whole loading, and the mean, take from the ELBO."""
+    return einsum("ckb,b->ck", _divergence(gains), _bands(shape)[1].astype(gains.dtype))
+
+
+def by_pixel(images: Float[Array, "*c m"], noise: Array) -> Float[Array, "*c"]:
+    """Return what images would take from it if each pixel had a prior variance of its own."""
+    return _divergence(1 - noise / jnp.maximum(images**2, noise)).sum(-1)
 
 
 def mean_gain(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, " c"]:
