@@ -64,7 +64,7 @@ def _on_starts(likelihoods: Float[np.ndarray, "trials restarts"]) -> list[str]:
     return [
         "The paper's EM has one random start, from which components can learn the shifts. FA and "
         f"TCA each keep the one of {restarts} starts that is most likely on the training images. "
-        "The first is the paper's. Any other is tca.init's, whose regularized, tempered steps "
+        "The first is the paper's. Any other is from the default method, whose annealing steps "
         "align the mean before they admit components. The paper's EM then runs from each. For "
         f"TCA, an aligned start won {np.count_nonzero(likelihoods.argmax(1))} of {trials} trials, "
         f"and the choice gained {gain:.0f} nats a training image. --faces.restarts 1 is the "

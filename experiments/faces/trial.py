@@ -16,6 +16,7 @@ from .config import FacesConfig
 from .data import Faces, jittered_crops
 from .measures import footprint, sharpness, shift_share
 
+ANNEALING = 21  # steps of the default method, which make an aligned start
 FANTASIES = 100
 LEADING = 5  # the principal components that the paper puts down to shifts
 Measurements = dict[str, dict[str, Any]]  # by quantity, and then by method
@@ -75,13 +76,16 @@ def _fit_each_start(
 ) -> tuple[list[tca.Model], list[float]]:
     """Run the paper's EM from its random start, then from aligned ones. Say how likely each is."""
     problem = train, transforms.shifts(train.shape[1:], radius), config.rank
-    aligned = [
-        tca.init(*problem, key=jax.random.fold_in(key, restart), min_var=config.min_var)
-        for restart in range(1, config.restarts)
-    ]
+    annealing: dict[str, Any] = {"steps": ANNEALING, "tol": 0, "background": False}
     em: dict[str, Any] = {"method": "paper", "steps": config.steps, "tol": 0}
     # A random start can end off center. The protocol is fixed, so the fit's advice does not apply.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
+        aligned = [
+            tca.fit(*problem, key=jax.random.fold_in(key, k), min_var=config.min_var, **annealing)[
+                0
+            ]
+            for k in range(1, config.restarts)
+        ]
         fits = [
             tca.fit(*problem, key=key, start=start, min_var=config.min_var, **em)
             for start in (None, *aligned)

@@ -109,7 +109,7 @@ SCHEMA = {
     "tca.Nuisance": Entry(Nuisance, "brightness dof tail junk"),
     "tca.Schedule": Entry(Schedule, "rows position stride given"),
     "tca.Stage": Entry(
-        Stage, "leave_one_out lead heavy_tails recenter nudge components smoothing pooling"
+        Stage, "leave_one_out lead heavy_tails recenter components smoothing pooling even"
     ),
     "glm.Model": Entry(
         glm.Model,

@@ -28,13 +28,10 @@ def recenter(
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
         move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)
-        mean = mean.reshape(transforms.latent_shape)
-        for axis, shifts in enumerate((maps.translations != 0).any(0)):
-            mean += stage.nudge * shifts * (jnp.roll(mean, 1, axis) - mean)
         if transforms.every_shift:
             model = model.replace(log_prior=moved(model.log_prior, -move, transforms))
         return model.replace(
-            basis=moved(model.basis.at[:, -1].set(mean.ravel()), move, transforms),
+            basis=moved(model.basis, move, transforms),
             latent_var=moved(model.latent_var, move, transforms),
         )
 

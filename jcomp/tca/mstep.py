@@ -208,9 +208,7 @@ class _Residuals:
 
         def rescaled(variance: Array, found: Array, expected: Array) -> Array:
             ratio = jnp.where(expected > 0, safe_divide(found, expected), 1)
-            return settings.shrunk(
-                jnp.maximum(variance * ratio, floor), variance * expected, stage.pooling
-            )
+            return settings.shrunk(jnp.maximum(variance * ratio, floor), variance * expected, stage)
 
         better = model.replace(
             basis=basis,

@@ -10,6 +10,7 @@ from .._base import checks
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
 from .model import Mixture, alive, cluster_sizes, pixel_variances, standardize
+from .schedule import Stage
 from .smoothness import by_pixel, complexity
 
 _RELATIVE_FLOOR = 1e-4
@@ -51,7 +52,9 @@ class Settings(PyTree):
         floor = _RELATIVE_FLOOR if self.min_var is None else self.min_var / scale**2
         return jnp.maximum(floor, jnp.finfo(scale.dtype).eps).astype(scale.dtype)
 
-    def shrunk(self, variances: Float[Array, " m"], counts: Float[Array, " m"], most: Any) -> Array:
+    def shrunk(
+        self, variances: Float[Array, " m"], counts: Float[Array, " m"], stage: Stage
+    ) -> Array:
         """Shrink the pixels' estimated variances toward their mean, by linear empirical Bayes.
 
         The more of their spread chance explains, the more they are shrunk.
@@ -64,9 +67,10 @@ class Settings(PyTree):
         spread = (shares * (usual - mean) ** 2).sum()
         spread -= safe_divide(2 * (usual**2 * counts / (counts + 2)).sum(), counts.sum())
         # The mean is worth this many observations.
-        pooled = safe_divide(chance, jnp.maximum(spread, chance / most))
+        pooled = safe_divide(chance, jnp.maximum(spread, chance / stage.pooling))
         pooled = (self.regularization * pooled).astype(mean.dtype)
-        return variances + safe_divide(pooled, counts + pooled) * (mean - variances)
+        share = jnp.maximum(safe_divide(pooled, counts + pooled), stage.even)
+        return variances + share * (mean - variances)
 
     def penalty(self, mixture: Mixture) -> Float[Array, ""]:
         """Return what the priors on the latent images, the background and the poses cost.

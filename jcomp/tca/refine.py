@@ -88,10 +88,7 @@ class Refiner(PyTree):
         def template(model: Standard, log_prior: Array, dof: Any) -> Template:
             basis = model.extend(model.basis).T.reshape(-1, *shape)
             slopes = jax.vmap(lambda image: splines.slopes(image, wrap))(basis)
-            # A pixel's variance includes what misregistration has left there, so to trust it in
-            # full would hold that in place.
-            variance = (model.latent_var + model.latent_var.mean()) / 2 + model.noise_var[0]
-            sharp = slopes, basis, variance.reshape(shape)
+            sharp = slopes, basis, (model.latent_var + model.noise_var[0]).reshape(shape)
 
             def blurred(width: Any) -> Any:
                 return tuple(motion.blur(each, width)[..., *core] for each in sharp)

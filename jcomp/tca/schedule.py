@@ -24,35 +24,35 @@ class Stage(PyTree):
         heavy_tails: Whether outlying pixels lose their weight. Otherwise they are only clipped.
         recenter: How the latent image is moved within its frame: not (0), so that the shifts
             average to zero (1), or so that none of them is pushed out of the set (2).
-        nudge: The fraction of a pixel by which the mean is moved. One that has formed halfway
-            between two pixels splits the images evenly, and so would stay there.
         components: The share of the new components that take part.
         smoothing: The share of their prior that the loadings get. All of it would stifle new ones.
         pooling: The most images that the prior on a pixel's variance is worth. Until the images
             are registered, their variances differ too little to escape a strong one.
+        even: Whether all pixels get the same variance. A pixel's own includes what
+            misregistration has left there, and would take the weight from the scene's features.
     """
 
     leave_one_out: Any = False
     lead: Any = np.inf
     heavy_tails: Any = True
     recenter: Any = 0
-    nudge: Any = 0.0
     components: Any = 1.0
     smoothing: Any = 1.0
     pooling: Any = 1e6
+    even: Any = False
 
 
 PLAIN = Stage()
-_ROBUST = Stage(leave_one_out=True, recenter=2, components=0.0)
+_ROBUST = Stage(leave_one_out=True, recenter=2, components=0.0, even=True)
 _CLIPPED = _ROBUST.replace(heavy_tails=False)  # or else a star would be an outlier
 _REGISTERING = [
-    *(_CLIPPED.replace(recenter=1, lead=lead) for lead in (2.0, 6.0, 20.0)),
-    _CLIPPED.replace(recenter=1, nudge=0.25),
+    *(_CLIPPED.replace(recenter=1, lead=lead) for lead in np.geomspace(2, 30, 4)),
     _CLIPPED,
 ]
 _SETTLING = [_ROBUST] * 3
 _GROWING = [
-    _ROBUST.replace(components=x, smoothing=0.1, pooling=3.0) for x in np.linspace(0.3, 1, 10)
+    _ROBUST.replace(components=share, smoothing=0.1, pooling=3.0, even=False)
+    for share in np.linspace(0.3, 1, 10)
 ]
 _ENDING = [PLAIN] * 3
 

@@ -43,9 +43,7 @@ def stop(command, monkeypatch, tmp_path):
 
     def run(path, step):
         with monkeypatch.context() as patch:
-            after_each_step(
-                patch, lambda p: p.step == step and signal.raise_signal(signal.SIGTERM)
-            )
+            after_each_step(patch, lambda p: p.step == step and signal.raise_signal(signal.SIGTERM))
             return command("tca", path, *QUICK, out=tmp_path / "out", status=143)
 
     return run
