@@ -19,7 +19,8 @@ Result = TypeVar("Result")
 _OLDER = {"xla_cpu_use_fusion_emitters": False}  # that generator takes a third of the time
 _WHOLE = {"xla_cpu_parallel_codegen_split_count": 2}  # each part costs some time of its own
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
-_LIGHT, _LIGHT_IF_SELDOM = 1e6, 1e8  # entries, each of which then takes about a nanosecond more
+_LIGHTLY = {"xla_backend_optimization_level": 1}  # a third quicker to compile than the default
+_LIGHT, _HEAVY = 1e6, 1e8  # entries. Unoptimized, each takes about a nanosecond more.
 _ITERATIONS = 16  # that a `while` loop is taken to have
 # A program takes up to a hundred memory maps, and Linux ends a process that has 65,530. So a loop
 # over files of many shapes must not keep them all.
@@ -55,7 +56,7 @@ def compiled(
     """
     nested = jax.jit(function, static_argnums=static)
     fixed, marked = (static,) if isinstance(static, int) else static, like or function
-    light = _LIGHT_IF_SELDOM if marked in _seldom and not often else _LIGHT
+    light = _HEAVY if marked in _seldom and not often else _LIGHT
 
     @wraps(function)
     def call(*args: Arguments.args, **options: Arguments.kwargs) -> Any:
@@ -87,8 +88,10 @@ def _program(
     if not _understood():
         return plain
     chosen: dict[str, Any] = _WHOLE if like in _elementwise else _WHOLE | _OLDER
-    if _work(plain.trace(*args, **options).jaxpr) < light:
+    if (work := _work(plain.trace(*args, **options).jaxpr)) < light:
         chosen = _WHOLE | _OLDER | _UNOPTIMIZED
+    elif work < _HEAVY and like not in _elementwise:
+        chosen = chosen | _LIGHTLY
     return jax.jit(own, static_argnums=static, compiler_options=chosen)
 
 
