@@ -108,9 +108,7 @@ SCHEMA = {
     ),
     "tca.Nuisance": Entry(Nuisance, "brightness dof tail junk"),
     "tca.Schedule": Entry(Schedule, "rows position stride given"),
-    "tca.Stage": Entry(
-        Stage, "leave_one_out lead heavy_tails recenter components smoothing pooling even"
-    ),
+    "tca.Stage": Entry(Stage, "leave_one_out lead heavy_tails recenter components pooling even"),
     "glm.Model": Entry(
         glm.Model,
         "intercept effects loadings components variances log_weights readout family transforms "

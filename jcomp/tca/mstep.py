@@ -187,14 +187,14 @@ class _Residuals:
         curvature = curvature.reshape(*model.basis.shape, -1)
         gradient = poses.frames.scatter(precision[..., None] * self.errors)
         coverage = self._to_latent(stats.seen)[0]
-        strengths = (settings.regularization * jnp.array([stage.smoothing, 1])).astype(floor.dtype)
-        basis, gains = smoothed(model.basis, gradient, curvature, coverage, strengths, shape)
+        strength = jnp.asarray(settings.regularization, floor.dtype)
+        basis, gains = smoothed(model.basis, gradient, curvature, coverage, strength, shape)
 
         # The variances leave out the prior's bias of the mean. Or else a lone star that the prior
         # holds down would raise its pixel's variance, and so stay down.
         change = basis - model.basis
         left = gradient[:, -1] - (curvature[:, -1] * change).sum(1)
-        bias = safe_divide(left, curvature[:, -1, -1]) * jnp.minimum(strengths[1], 1)
+        bias = safe_divide(left, curvature[:, -1, -1]) * jnp.minimum(strength, 1)
         change = poses.frames.gather(change.at[:, -1].add(bias * (coverage > 1)))
         explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
         total = poses.total(stats.moments)
@@ -202,7 +202,7 @@ class _Residuals:
         scale = safe_divide(stats.counts.sum(), total[-1, -1])
         squares = scale * jnp.maximum(self.squares - explained.sum(-1), 0)
         # As in restricted maximum likelihood, the noise that W has taken up is put back.
-        taken = _share_taken(gains, basis, shape) * jnp.minimum(strengths[1], 1)
+        taken = _share_taken(gains, basis, shape) * jnp.minimum(strength, 1)
         expected = precision * stats.seen
         both = precision**2 * squares + safe_divide(taken, stats.counts.sum()) * expected, expected
 

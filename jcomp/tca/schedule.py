@@ -25,7 +25,6 @@ class Stage(PyTree):
         recenter: How the latent image is moved within its frame: not (0), so that the shifts
             average to zero (1), or so that none of them is pushed out of the set (2).
         components: The share of the new components that take part.
-        smoothing: The share of their prior that the loadings get. All of it would stifle new ones.
         pooling: The most images that the prior on a pixel's variance is worth. Until the images
             are registered, their variances differ too little to escape a strong one.
         even: Whether all pixels get the same variance. A pixel's own includes what
@@ -37,7 +36,6 @@ class Stage(PyTree):
     heavy_tails: Any = True
     recenter: Any = 0
     components: Any = 1.0
-    smoothing: Any = 1.0
     pooling: Any = 1e6
     even: Any = False
 
@@ -51,8 +49,7 @@ _REGISTERING = [
 ]
 _SETTLING = [_ROBUST] * 3
 _GROWING = [
-    _ROBUST.replace(components=share, smoothing=0.1, pooling=3.0, even=False)
-    for share in np.linspace(0.3, 1, 10)
+    _ROBUST.replace(components=share, pooling=3.0, even=False) for share in np.linspace(0.3, 1, 10)
 ]
 _ENDING = [PLAIN] * 3
 

@@ -29,18 +29,18 @@ def smoothed(
     gradient: Float[Array, "m k1"],
     curvature: Float[Array, "m k1 k1"],
     coverage: Float[Array, " m"],
-    strengths: Float[Array, " 2"],
+    strength: Float[Array, ""],
     shape: tuple[int, ...],
 ) -> tuple[Float[Array, "m k1"], Float[Array, "2 b"]]:
     """Learn the prior, and take a Newton step under it. Return its Wiener gains too.
 
-    `coverage` says how many images show each pixel. `strengths` multiply the two priors.
+    `coverage` says how many images show each pixel. `strength` multiplies the prior.
     """
     basis, gradient, curvature = basis.T, gradient.T, jnp.moveaxis(curvature, 0, -1)
     own = jnp.diagonal(curvature).T
     damping = _DAMPING * own.max(1, keepdims=True) + jnp.finfo(own.dtype).eps
     own += damping
-    precision, gains = _learned(basis + gradient / own, 1 / own, coverage, strengths, shape)
+    precision, gains = _learned(basis + gradient / own, 1 / own, coverage, strength, shape)
     precision = _by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
@@ -63,7 +63,7 @@ def wiener(
 ) -> Float[Array, " m"]:
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
-    gains = _learned((image / unit)[None], ones[None], ones, ones[:1].repeat(2), shape)[1]
+    gains = _learned((image / unit)[None], ones[None], ones, ones[0], shape)[1]
     return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
@@ -71,7 +71,7 @@ def _learned(
     estimate: Float[Array, "k1 m"],
     variance: Float[Array, "k1 m"],
     coverage: Float[Array, " m"],
-    strengths: Float[Array, " 2"],
+    strength: Float[Array, ""],
     shape: tuple[int, ...],
 ) -> Float[Array, "2 2 b"]:
     """Measure the spectrum of noisy images, tapered to where they were seen.
@@ -89,8 +89,8 @@ def _learned(
     noise = safe_divide(matmul(groups, (taper**2 * variance).mean(1, keepdims=True)), members)
     chance = noise * jax.lax.rsqrt(jnp.maximum(sizes * members, 1))  # what cannot be told from 0
     signal = jnp.maximum(safe_divide(sums, sizes * members) - noise, chance / 2)
-    precision = strengths[:, None] * safe_divide((taper**2).mean(), signal)
-    return jnp.stack([precision, safe_divide(signal, signal + strengths[:, None] * noise)])
+    precision = strength * safe_divide((taper**2).mean(), signal)
+    return jnp.stack([precision, safe_divide(signal, signal + strength * noise)])
 
 
 def degrees_of_freedom(
