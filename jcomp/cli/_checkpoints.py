@@ -85,7 +85,7 @@ class Checkpoints:
         """Take note of a step."""
         self.unsaved = progress
         show(
-            f"start {progress.restart + 1}, warm-up step {progress.start_step}"
+            f"start {progress.restart + 1}, seeding step {progress.start_step}"
             if progress.start_step
             else f"start {progress.restart + 1}, step {progress.step} of at most "
             f"{self.command.steps}, objective {progress.objective[-1]:.7g}"

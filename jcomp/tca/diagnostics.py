@@ -85,9 +85,9 @@ class Info(Record):
     Attributes:
         log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
             converged, the last value repeats.
-        objective: The same with the priors on the poses and on the background.
-            It never falls under `method="paper"`. Otherwise it
-            can, during annealing, and a little as the priors are learned.
+        objective: The same, less what the priors take from the ELBO. It never falls under
+            `method="paper"`. Otherwise it can, during annealing, and a little as the priors are
+            learned.
         converged: Whether a step raised the objective by less than `tol`.
         steps: How many steps the best restart took, those of annealing included.
         restarts: The final log-likelihood of each restart.

@@ -121,6 +121,8 @@ def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) 
     real, sums = _image_sums(total, pixels.excess, distance, shares.sum((1, 3)).T, weights)
     each = partial(_cluster_sums, poses, pixels, mixture.background is not None)
     shares *= real[None, None, :, None]
+    # The M-step divides by sums of these, and its derivative by their squares.
+    shares = jnp.where(shares > jnp.finfo(shares.dtype).eps ** 2 * real.max(), shares, 0)
     distances = found.distance + taken[None, None, :, None]
     sums |= over_clusters(each, filters, shares, distances, found.whitened)
     if mixture.background is not None:

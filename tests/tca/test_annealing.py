@@ -1,0 +1,104 @@
+"""Each device of the annealing schedule is needed: without it, a fit that was right goes wrong."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from jcomp import tca, transforms
+from jcomp.tca.schedule import PLAIN, Schedule
+from jcomp_experiments.pyramid.recovery import positions
+from jcomp_experiments.pyramid.scene import Scenes
+from tests.tca.cases import filmed, scene, share_right
+
+pytestmark = [pytest.mark.slow, pytest.mark.heavy]
+
+N, SIZE = 50, 30
+SHIFTS = transforms.shifts((SIZE, SIZE), 3)
+
+
+def registered(latents, noise, seed, low=-2, high=2):
+    offsets = np.random.default_rng(seed).integers(low, high + 1, (N, 2))
+    with warnings.catch_warnings(action="ignore"):
+        info = tca.fit(filmed(latents, offsets, SIZE, noise, seed), SHIFTS, 0)[1]
+    return share_right(np.asarray(info.survey.match.offsets), offsets)
+
+
+def bright_star(seed):
+    stars = np.zeros((48, 48))
+    stars[*np.random.default_rng(seed).integers(15, 33, (2, 6))] = [60] * 5 + [600]
+    return registered(stars, 1, seed)
+
+
+def wide_blinks(seed):
+    places = np.random.default_rng(seed).integers(14, 34, (2, 2, N, 1, 1))
+    rows, columns = np.indices((48, 48))
+    blinks = np.exp(-((rows - places[0]) ** 2 + (columns - places[1]) ** 2) / 2).sum(0)
+    return registered(scene((48, 48), seed, 2.5) + 22 * blinks, 0.75, seed)
+
+
+def heavy_noise(seed):
+    return registered(scene((48, 48), seed, 1.8), 3.5, seed)
+
+
+def whole_range(seed):
+    return registered(scene((48, 48), seed, 1.8), 0.4, seed, -3, 3)
+
+
+def pyramid(seed):
+    scenes = Scenes.draw(144, 0.02, np.random.default_rng(seed))
+    with warnings.catch_warnings(action="ignore"):
+        model, _ = tca.fit(scenes.images, transforms.shifts((9, 9), None, "wrap"), 3)
+    return positions(model, scenes)[0]
+
+
+@pytest.mark.parametrize(
+    ("device", "case", "least", "loss"),
+    [
+        ("heavy_tails", bright_star, 0.99, 0.3),
+        ("even", wide_blinks, 0.97, 0.03),
+        ("leave_one_out", heavy_noise, 0.6, 0.03),
+        ("lead", heavy_noise, 0.6, 0.02),
+        ("recenter", whole_range, 0.99, 0.01),
+        ("pooling", pyramid, 0.95, 0.3),
+    ],
+)
+def test_fewer_poses_are_right_with_plain_steps(device, case, least, loss, monkeypatch):
+    default, of = np.mean([case(seed) for seed in range(8)]), Schedule.of
+
+    def without(*arguments):
+        schedule = of(*arguments)
+        plain = np.full_like(schedule.rows.lead, getattr(PLAIN, device))
+        return schedule.replace(rows=schedule.rows.replace(**{device: plain}))
+
+    monkeypatch.setattr(Schedule, "of", without)
+    reduced = np.mean([case(seed) for seed in range(8)])
+    print(device, default, reduced)
+    assert default >= least
+    assert reduced < default - loss
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_crystal_that_drifts_by_more_than_its_period_does_not_slip(seed):
+    rows, columns = np.indices((72, 72))
+    crystal = (1 + np.cos(rows)) * (1 + np.cos(columns)) / 4
+    for row, column in 2 * np.pi * np.array([(4, 5), (7, 7), (6, 3)]):
+        crystal *= 1 - np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 10)
+    drift = np.round(np.linspace(-1, 1, 36)[:, None] * [-4, 4])
+    movie = np.random.default_rng(seed).poisson(30 + 120 * filmed(crystal, drift, 48, 0).clip(0))
+    with warnings.catch_warnings(action="ignore"):
+        info = tca.fit(movie, transforms.shifts((48, 48), 5), 2)[1]
+    assert share_right(np.asarray(info.survey.match.offsets), drift) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bands_that_scroll_are_not_taken_for_motion(seed):
+    offsets, (rows, columns) = (
+        np.random.default_rng(seed).integers(-2, 3, (N, 2)),
+        np.indices((SIZE,) * 2),
+    )
+    bands = 1 + 0.15 * np.sin(0.5 * rows + 0.15 * columns + 0.7 * np.arange(N)[:, None, None])
+    movie = bands * (6 + filmed(scene((48, 48), seed, 1.8), offsets, SIZE, 0.2))
+    with warnings.catch_warnings(action="ignore"):
+        info = tca.fit(movie, SHIFTS, 2)[1]
+    assert share_right(np.asarray(info.survey.match.offsets), offsets) == 1
