@@ -16,6 +16,7 @@ from .inference import Match
 
 _LINGERING, _DRAGGED = 3, 7  # times chance
 _AMBIGUOUS = 0.25
+_BANDS = 0.05  # of the mean's power
 _AGREEING = 3e-3  # nats a pixel
 
 
@@ -56,6 +57,7 @@ class Survey(PyTree):
         lingering: The squared mean of what the model leaves at a pixel of the sensor, over what
             chance would give.
         dragged: How far the aligned images change with their offsets, likewise.
+        bands: The power of a plane wave that makes up most of the components, over the mean's.
         dropped: The mean probability that refining left out. It follows only the best member of
             each of an image's two likeliest clusters, which stands for the members around it.
         stops: Whether `tol` was above 0, so that the fit could converge.
@@ -74,6 +76,7 @@ class Survey(PyTree):
     pinned: Float[Array, "..."]
     lingering: Float[Array, "..."]
     dragged: Float[Array, "..."]
+    bands: Float[Array, "..."]
     dropped: Float[Array, "..."]
     stops: Bool[Array, "..."]
     background_gain: Float[Array, "..."] | None = None
@@ -142,11 +145,18 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "learn it in a fit by the default method, with {background:background=True}",
             code="sensor_pattern",
         )
+    elif survey.bands > _BANDS:
+        yield Advice(
+            f"The images differ mostly by a wave that has {survey.bands:.0%} of the scene's power, "
+            "as when interference bands scroll over a movie. Such bands can pull the shifts.",
+            "remove the wave with a notch filter, and compare the shifts",
+            code="scrolling_bands",
+        )
     elif survey.dragged > _DRAGGED and not survey.piled_shifts:
         yield Advice(
             "The aligned images change with their shifts. Either they really do, as when both "
             "drift over time, or the shifts are pulled by something that does not move with the "
-            "scene, such as interference bands or a very strong pattern on the sensor.",
+            "scene, such as a very strong pattern on the sensor.",
             "look at the components",
             "compare fits with and without {background:background=True}",
             code="shifts_dragged",

@@ -188,7 +188,10 @@ class _Residuals:
         gradient = poses.frames.scatter(precision[..., None] * self.errors)
         coverage = self._to_latent(stats.seen)[0]
         strength = jnp.asarray(settings.regularization, floor.dtype)
-        basis, gains = smoothed(model.basis, gradient, curvature, coverage, strength, shape)
+        reliability = _reliability(model.basis, curvature[:, -1, -1], poses.total(self.moments))
+        basis, gains = smoothed(
+            model.basis, gradient, curvature, coverage, reliability, strength, shape
+        )
 
         # The variances leave out the prior's bias of the mean. Or else a lone star that the prior
         # holds down would raise its pixel's variance, and so stay down.
@@ -223,6 +226,17 @@ class _Residuals:
     def _to_sensor(self, *maps: Float[Array, "f q"]) -> list[Array]:
         """Sum over the frames, and over the pixels too if they share one sensor variance."""
         return [each.sum(0).reshape(len(self.model.noise_var), -1).sum(1) for each in maps]
+
+
+def _reliability(
+    basis: Float[Array, "m k1"], exposure: Float[Array, " m"], moments: Float[Array, "k1 k1"]
+) -> Float[Array, " k1"]:
+    """Return the share of each factor's second moment that is not posterior variance."""
+    exposure, second = (safe_divide(x, moments[-1, -1]) for x in (exposure, jnp.diagonal(moments)))
+    gram = jnp.eye(len(second), dtype=basis.dtype)[:-1, :-1]
+    gram += matmul(basis[:, :-1].T * exposure[None], basis[:, :-1])
+    variances = jnp.pad((inverse_cholesky(gram)[0] ** 2).sum(0), (0, 1))
+    return jnp.maximum(1 - safe_divide(variances, second), 0)
 
 
 def _share_taken(

@@ -29,18 +29,22 @@ def smoothed(
     gradient: Float[Array, "m k1"],
     curvature: Float[Array, "m k1 k1"],
     coverage: Float[Array, " m"],
+    reliability: Float[Array, " k1"],
     strength: Float[Array, ""],
     shape: tuple[int, ...],
 ) -> tuple[Float[Array, "m k1"], Float[Array, "2 b"]]:
     """Learn the prior, and take a Newton step under it. Return its Wiener gains too.
 
-    `coverage` says how many images show each pixel. `strength` multiplies the prior.
+    `coverage` says how many images show each pixel. `reliability` is the share of each factor's
+    second moment that is not posterior variance. `strength` multiplies the prior.
     """
     basis, gradient, curvature = basis.T, gradient.T, jnp.moveaxis(curvature, 0, -1)
     own = jnp.diagonal(curvature).T
     damping = _DAMPING * own.max(1, keepdims=True) + jnp.finfo(own.dtype).eps
     own += damping
-    precision, gains = _learned(basis + gradient / own, 1 / own, coverage, strength, shape)
+    precision, gains = _learned(
+        basis + gradient / own, 1 / own, coverage, reliability, strength, shape
+    )
     precision = _by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
@@ -63,7 +67,7 @@ def wiener(
 ) -> Float[Array, " m"]:
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
-    gains = _learned((image / unit)[None], ones[None], ones, ones[0], shape)[1]
+    gains = _learned((image / unit)[None], ones[None], ones, ones[:1], ones[0], shape)[1]
     return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
@@ -71,6 +75,7 @@ def _learned(
     estimate: Float[Array, "k1 m"],
     variance: Float[Array, "k1 m"],
     coverage: Float[Array, " m"],
+    reliability: Float[Array, " k1"],
     strength: Float[Array, ""],
     shape: tuple[int, ...],
 ) -> Float[Array, "2 2 b"]:
@@ -86,9 +91,13 @@ def _learned(
     groups = (np.array([~is_mean, is_mean]) & (estimate != 0).any(1)[None]).astype(taper.dtype)
     members, sizes = groups.sum(1, keepdims=True), _bands(shape)[1].astype(taper.dtype)[None]
     sums = jnp.zeros((2, BANDS), taper.dtype).at[:, _bands(shape)[0]].add(matmul(groups, powers))
-    noise = safe_divide(matmul(groups, (taper**2 * variance).mean(1, keepdims=True)), members)
+    noises = (taper**2 * variance).mean(1, keepdims=True)
+    # A faint loading is regressed on shrunken factors, so its estimate holds less of the noise.
+    noise, held = (
+        safe_divide(matmul(groups, x * noises), members) for x in (1, reliability[:, None])
+    )
     chance = noise * jax.lax.rsqrt(jnp.maximum(sizes * members, 1))  # what cannot be told from 0
-    signal = jnp.maximum(safe_divide(sums, sizes * members) - noise, chance / 2)
+    signal = jnp.maximum(safe_divide(sums, sizes * members) - held, chance / 2)
     precision = strength * safe_divide((taper**2).mean(), signal)
     return jnp.stack([precision, safe_divide(signal, signal + strength * noise)])
 

@@ -1,12 +1,13 @@
 """A look at the finished fit, for all that `Info.warnings` can say. It changes nothing."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
 from .._data import Batch, Samples, first_rows, padded_rows
@@ -17,7 +18,7 @@ from .data import weights_of
 from .diagnostics import Survey
 from .evidence import Evidence, summarize
 from .inference import match_of
-from .model import Mixture, Model, alive, as_mixture, cluster_sizes, pixel_variances
+from .model import Mixture, Model, alive, as_mixture, cluster_of, cluster_sizes, pixel_variances
 from .responsibilities import absorbed, leverage
 from .robust import TAILS
 
@@ -107,6 +108,7 @@ def _conclude(
         "pinned": pinned * several,
         "lingering": safe_divide(sums["residual"] ** 2, sums["residual²"]).mean() * several,
         "dragged": dragged * several,
+        "bands": _bands(mixture) * movable,
         "dropped": jnp.nan_to_num(rows["dropped"].mean(where=counted)),
         "stops": jnp.asarray(tol) > 0,
         "background_gain": gain,
@@ -127,6 +129,29 @@ def _stuck(sums: dict[str, Array]) -> Bool[Array, " p"]:
     constant = measured <= 100 * jnp.finfo(measured.dtype).eps * sums["image²"]
     expected = variation(sums["predicted"], sums["predicted²"])
     return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / _POOR))
+
+
+def _bands(mixture: Mixture) -> Float[Array, ""]:
+    """Return the power of a plane wave that makes up most of the components, over the mean's."""
+    shape = mixture.transforms.shape
+    axes = tuple(range(1, len(shape) + 1))
+    chance = 2 * 3 ** len(shape) / math.prod(shape)  # a wave's share of a flat spectrum
+    middle = middle_of(mixture.transforms)
+    if mixture.rank == 0 or chance > 0.1 or not middle:
+        return jnp.zeros((), mixture.mean.dtype)
+    largest = cluster_of(mixture, mixture.log_weights.argmax())
+    images = jnp.concatenate([largest.mean[None], largest.loadings]) / mixture.scale
+    images = images[:, *middle]
+    taper = reduce(np.multiply, np.ix_(*(np.hanning(n + 2)[1:-1] for n in shape)))
+    tapered = taper.astype(images.dtype)[None] * (images - images.mean(axes, keepdims=True))
+    powers = abs(jnp.fft.fftn(tapered, axes=axes)) ** 2
+    powers = jnp.stack([powers[0], powers[1:].sum(0)])
+    in_mean, in_loadings = powers.sum(axes)
+    for axis in axes:  # the taper spreads a wave over its neighbours
+        powers += jnp.roll(powers, 1, axis) + jnp.roll(powers, -1, axis)
+    cycles = sum(k**2 for k in np.ix_(*(np.fft.fftfreq(n, 1 / n) for n in shape))) ** 0.5
+    wave = 2 * (powers[1] - powers[0]).max(where=cycles > 2, initial=0)
+    return safe_divide(wave, in_mean) * (wave > in_loadings / 2)
 
 
 def _is_faint(mixture: Mixture) -> Bool[Array, ""]:

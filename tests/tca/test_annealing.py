@@ -92,13 +92,24 @@ def test_a_crystal_that_drifts_by_more_than_its_period_does_not_slip(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_bands_that_scroll_are_not_taken_for_motion(seed):
-    offsets, (rows, columns) = (
-        np.random.default_rng(seed).integers(-2, 3, (N, 2)),
-        np.indices((SIZE,) * 2),
-    )
-    bands = 1 + 0.15 * np.sin(0.5 * rows + 0.15 * columns + 0.7 * np.arange(N)[:, None, None])
-    movie = bands * (6 + filmed(scene((48, 48), seed, 1.8), offsets, SIZE, 0.2))
+def test_shallow_bands_are_not_taken_for_motion_and_deep_ones_are_named(seed):
+    offsets = np.random.default_rng(seed).integers(-2, 3, (N, 2))
+    frames, rows, columns = np.indices((N, SIZE, SIZE))
+    wave = np.sin(0.7 * rows + 0.15 * columns + 0.7 * frames)
+    movie = 2 + filmed(scene((48, 48), seed, 1.8), offsets, SIZE, 0.2)
     with warnings.catch_warnings(action="ignore"):
-        info = tca.fit(movie, SHIFTS, 2)[1]
-    assert share_right(np.asarray(info.survey.match.offsets), offsets) == 1
+        shallow, deep = (tca.fit(movie * (1 + x * wave), SHIFTS, 2)[1] for x in (0.1, 0.6))
+    assert share_right(np.asarray(shallow.survey.match.offsets), offsets) == 1
+    assert (shallow.warnings, deep.warnings[0].code) == ([], "scrolling_bands")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_learned_prior_does_not_stifle_faint_components(seed):
+    rng = np.random.default_rng(seed)
+    modes, factors = rng.normal(size=(2, 48, 48)), rng.normal(size=(2, N, 2))
+    latents = 2 * scene((48, 48), seed) + 0.17 * np.tensordot(factors, modes, 1)
+    old, new = (filmed(latents[k], rng.integers(-2, 3, (N, 2)), SIZE, 1, k) for k in (0, 1))
+    with warnings.catch_warnings(action="ignore"):
+        scores = tca.scores(tca.fit(old, SHIFTS, 2)[0], new)
+    unexplained = np.linalg.lstsq(np.asarray(scores), factors[1])[1] / (factors[1] ** 2).sum(0)
+    assert unexplained.max() < 0.3
