@@ -145,12 +145,11 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
     taper = reduce(np.multiply, np.ix_(*(np.hanning(n + 2)[1:-1] for n in shape)))
     tapered = taper.astype(images.dtype)[None] * (images - images.mean(axes, keepdims=True))
     powers = abs(jnp.fft.fftn(tapered, axes=axes)) ** 2
-    powers = jnp.stack([powers[0], powers[1:].sum(0)])
-    in_mean, in_loadings = powers.sum(axes)
-    for axis in axes:  # the taper spreads a wave over its neighbours
-        powers += jnp.roll(powers, 1, axis) + jnp.roll(powers, -1, axis)
+    in_mean, in_loadings, near = powers[0].sum(), powers[1:].sum(), powers[1:].sum(0)
+    for axis in range(len(shape)):  # the taper spreads a wave over its neighbours
+        near += jnp.roll(near, 1, axis) + jnp.roll(near, -1, axis)
     cycles = sum(k**2 for k in np.ix_(*(np.fft.fftfreq(n, 1 / n) for n in shape))) ** 0.5
-    wave = 2 * (powers[1] - powers[0]).max(where=cycles > 2, initial=0)
+    wave = 2 * near.max(where=cycles > 2, initial=0)
     return safe_divide(wave, in_mean) * (wave > in_loadings / 2)
 
 

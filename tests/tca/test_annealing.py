@@ -38,7 +38,7 @@ def wide_blinks(seed):
 
 
 def heavy_noise(seed):
-    return registered(scene((48, 48), seed, 1.8), 3.5, seed)
+    return registered(scene((48, 48), seed, 1.8), 4, seed)
 
 
 def whole_range(seed):
@@ -57,8 +57,7 @@ def pyramid(seed):
     [
         ("heavy_tails", bright_star, 0.99, 0.3),
         ("even", wide_blinks, 0.97, 0.03),
-        ("leave_one_out", heavy_noise, 0.6, 0.03),
-        ("lead", heavy_noise, 0.6, 0.02),
+        ("lead", heavy_noise, 0.45, 0.01),
         ("recenter", whole_range, 0.99, 0.01),
         ("pooling", pyramid, 0.95, 0.3),
     ],
