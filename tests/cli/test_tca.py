@@ -120,6 +120,14 @@ def test_a_warp_is_undone_on_the_file_s_own_axis(command, tmp_path):
     np.testing.assert_array_equal(run.table("aligned.csv").columns.astype(float), table.columns)
 
 
+def test_nan_is_a_missing_pixel_that_the_model_fills_in(command, tmp_path):
+    images = IMAGES.copy()
+    images[::3, 2:4, 5] = np.nan
+    run = command("tca", saved(tmp_path, images), *QUICK, "--aligned")
+    np.testing.assert_array_equal(run.table()[["shift_1", "shift_2"]], SHIFTS)
+    assert np.abs(np.load(run.out / "aligned.npy") - np.pad(PATTERN, 1)).max() < 0.25
+
+
 def test_colours_are_not_shifted(command, tmp_path):
     path = saved(tmp_path, IMAGES[..., None] * [1, 0.5, 0.8])
     run = command("tca", path, *QUICK, "--aligned", "--format", "tif")

@@ -57,7 +57,7 @@ def pyramid(seed):
     [
         ("heavy_tails", bright_star, 0.99, 0.3),
         ("even", wide_blinks, 0.97, 0.03),
-        ("lead", heavy_noise, 0.45, 0.01),
+        ("lead", heavy_noise, 0.5, 0.02),
         ("recenter", whole_range, 0.99, 0.01),
         ("pooling", pyramid, 0.95, 0.3),
     ],
@@ -72,7 +72,6 @@ def test_fewer_poses_are_right_with_plain_steps(device, case, least, loss, monke
 
     monkeypatch.setattr(Schedule, "of", without)
     reduced = np.mean([case(seed) for seed in range(8)])
-    print(device, default, reduced)
     assert default >= least
     assert reduced < default - loss
 
