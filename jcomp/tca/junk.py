@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
 from .model import Mixture, pixel_variances
-from .robust import DOFS, Pixels, junk_density, tail_terms
+from .robust import Pixels, junk_density, tail_terms
 
 
 class Density(PyTree):
@@ -35,7 +35,7 @@ def density(
         tail, share = nuisance.tail.mean(), nuisance.junk.mean()
         outside, normalizer = tail_terms(pixels.excess, 0, tail), tail_terms(0, count, tail)
         # Junk has the same tails, so its density has two bounds: with the weights, and without.
-        dof = DOFS[1] if nuisance.dof is None else nuisance.dof.max()
+        dof = None if nuisance.dof is None else nuisance.dof.max()
         noise = pixel_variances(mixture).mean() / mixture.scale**2, dof
         weighed = junk_density(pixels.values, pixels.squares - pixels.values**2, measured, *noise)
         plain = junk_density(jnp.where(measured, images, 0), 0, measured, *noise)

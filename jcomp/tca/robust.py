@@ -133,6 +133,8 @@ def junk_density(
     """Return the log density of the counted pixels as junk. `added` goes with their squares.
 
     Half of all junk has noise like the other images', of this variance. The rest may have any.
+    But with no `dof` the images have no noise scale of their own, so junk has none either: it would
+    claim every image that varies more than most.
     """
     pixels = counted.sum(1, dtype=values.dtype)
     level = safe_divide(values.sum(1, where=counted), pixels)
@@ -144,5 +146,7 @@ def junk_density(
         constant = shape * jnp.log(rate) - jax.lax.lgamma(shape) + jax.lax.lgamma(half)
         return constant - half * jnp.log(rate + total / 2) - jnp.log1p(pixels * level_var) / 2
 
-    both = jnp.logaddexp(white(dof / 2, variance * dof / 2, 1.0), white(*_VAGUE))
+    shape = (DOFS[1] if dof is None else dof) / 2
+    rest = (shape, variance * shape, _VAGUE[2]) if dof is None else _VAGUE
+    both = jnp.logaddexp(white(shape, variance * shape, 1.0), white(*rest))
     return both - math.log(2) - pixels / 2 * math.log(2 * math.pi)
