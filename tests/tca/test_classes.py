@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
@@ -22,12 +21,18 @@ def test_classifier_handles_unequal_classes_with_names(classifier):
     assert classifier.classes == ("bee", "moth")
     assert_close(np.exp(classifier.log_weights), [0.25, 0.75], 1e-6)
     assert tca.predict(classifier, SECOND[20:]).tolist() == ["bee"] * 40
-    options = {"min_var": classifier.noise_var.min(), "learn_prior": True, "background": False}
-    assert options["min_var"] == pytest.approx(0.05 * IMAGES.var(), rel=0.1)
-    alone, _ = tca.fit(
-        SECOND[:20], SHIFTS, 2, key=jax.random.fold_in(jax.random.key(0), 0), **options
-    )
-    assert_close(classifier[0].mean[1:-1, 1:-1], alone.mean[1:-1, 1:-1], 3e-2)
+    assert classifier.noise_var.min() == pytest.approx(0.05 * IMAGES.var(), rel=0.1)
+    aligned = tca.align(classifier[0], SECOND[:20], crop=True)
+    assert_close(classifier[0].mean[1:-1, 1:-1], aligned.mean(0), 3e-2)
+
+
+def test_a_class_keeps_the_images_that_vary_most():
+    rng = np.random.default_rng(0)
+    amounts = np.where(np.arange(80) % 10, 0.05, 1) * rng.choice([-1, 1], 80)
+    mean, mode = rng.normal(size=(2, 8, 8))
+    images = mean + amounts[:, None, None] * mode + rng.normal(0, 0.1, (80, 8, 8))
+    info = tca.fit_classifier(images, LABELS, SHIFTS, 2)[1]
+    assert not info.survey.spoiled.any()
 
 
 def test_class_probabilities_follow_bayes_rule(classifier):
