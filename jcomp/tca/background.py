@@ -23,8 +23,8 @@ from .likelihood import View, over_clusters
 from .model import Mixture, stage_of, standardize
 
 _ITERATIONS = 30
-# Of b's own curvature. The set's members only approximate continuous poses, which call for more.
-_DAMPING = {False: 1e-3, True: 0.05}
+# Of b's own curvature. S leaves out the motion between the members, and a warp can give it all.
+_DAMPING = {"members": 1e-3, "refined": 0.05, "warped": 1.0}
 _DEVIATIONS = 3  # of chance, which the evidence must pass
 
 
@@ -55,7 +55,7 @@ def with_background(
     exposure = to_latent(jnp.ones_like(gradient))
     exposure += 1e-6 * exposure.max()  # an FFT leaves rounding where nothing was seen
     own = poses.usable * poses.render(precisions, amounts)[0]
-    damping = _DAMPING[old.refine] * own
+    damping = _DAMPING["warped" if old.knots else "refined" if old.refine else "members"] * own
 
     @jax.jit
     def curvature(rows: Float[Array, "j p"]) -> Float[Array, "j p"]:
@@ -79,7 +79,10 @@ def with_background(
         scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
 
         def shrunk() -> Float[Array, " p"]:
-            return _unlike(curvature, pattern + solve(1 / variance), scene) - pattern
+            def metric(rows: Float[Array, "j p"]) -> Float[Array, "j p"]:
+                return curvature(rows) + old.refine * damping[None] * rows
+
+            return _unlike(metric, pattern + solve(1 / variance), scene) - pattern
 
         change = jax.lax.cond(variance > 0, shrunk, lambda: -pattern * learning)
         new = new.replace(background_var=variance * old.scale**2)

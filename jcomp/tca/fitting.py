@@ -24,7 +24,6 @@ from .problem import check_resume, checked_start, is_outdated, pose_problem
 from .select import choose
 from .survey import survey
 
-_LARGE = 2**14  # pixels, from which one start is as good as two
 _LARGE_BANK = 2**21  # members × pixels, from which more starts take too long to be the default
 
 
@@ -130,7 +129,7 @@ def fit(
         method: `"fast"`: the model with its nuisances and learned priors, annealed. `"paper"`:
             the paper's Gaussian model and its EM, from a random start.
         restarts: Fit from this many starts, and keep the best objective. By default 2, or 4
-            for a mixture; but 1 for large images or products, a mixture with refined poses, the
+            for a mixture; but 1 for large products, a mixture with refined poses, the
             paper's method or a `start`.
         start: A model to continue from, on these or other images, of any rank and any set of poses.
         min_var: The floor of both variances. By default, 1e-4 of the data's variance.
@@ -182,7 +181,6 @@ def fit(
     if restarts is None:
         large = transforms.frames is not None and len(transforms) * pixels >= _LARGE_BANK
         slow = large or open_clusters or (clusters is not None and (refine or knots is not None))
-        slow = slow or (pixels >= _LARGE and clusters is None)
         once = slow or start is not None or method == "paper"
         restarts = 1 if once else 2 if clusters is None else 4
     steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)

@@ -110,6 +110,13 @@ def test_five_real_frames_converge_and_their_scores_center(data_dir):
     assert tca.align(model, frames, crop=True).std(0).mean() < 0.7 * frames.std(0).mean()
 
 
+def test_a_small_jitter_is_not_taken_for_a_pattern_and_a_larger_one():
+    jitter = np.random.default_rng(1).normal(0, 0.15, (40, 2))
+    model, info = tca.fit(filmed(scene((48, 48), 2, 2), jitter, SIZE, 0.03), SHIFTS, 1, refine=True)
+    assert np.std(info.survey.match.offsets - jitter, axis=0).max() < 0.015
+    assert model.background.std() < 0.03
+
+
 def test_a_background_and_a_mask_go_with_refined_poses():
     mask = np.ones((SIZE, SIZE), bool)
     mask[5:9, 20:26] = False
