@@ -270,10 +270,11 @@ class Refiner(PyTree):
             moved = splines.linear(values.reshape(motion.transforms.shape), places, wrap)
             return (motion.on_sensor(places) * moved).ravel()
 
-        weights, back = (
-            on_latent(weights),
-            self.carry_back(residual, rendered, predicted, member, theta),
-        )
+        # What resampling does to the model is weighed too, or it would swamp a pixel of low weight.
+        kept = splines.linear(weights.reshape(motion.transforms.shape), places, wrap).ravel()
+        back = self.carry_back(residual, 0 * rendered, 0 * predicted, member, theta)
+        back += kept * self.carry_back(0 * residual, rendered, predicted, member, theta)
+        weights = on_latent(weights)
         loadings = template.basis[:-1].reshape(len(rough), len(weights))
         scaled = loadings / (template.latent_var + template.noise_var).reshape(1, -1)
         gram = matmul(scaled * weights[None], loadings.T)
