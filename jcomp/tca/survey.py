@@ -149,7 +149,7 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
     for axis in range(len(shape)):  # the taper spreads a wave over its neighbours
         near += jnp.roll(near, 1, axis) + jnp.roll(near, -1, axis)
     cycles = sum(k**2 for k in np.ix_(*(np.fft.fftfreq(n, 1 / n) for n in shape))) ** 0.5
-    wave = 2 * near.max(where=cycles > 2, initial=0)
+    wave = 2 * near.max() * (near.max(where=cycles > 2, initial=0) == near.max())
     return safe_divide(wave, in_mean) * (wave > in_loadings / 2)
 
 
