@@ -110,7 +110,8 @@ def _first(
     pattern = None
     if moments.pattern is not None:
         reference += moments.spikes
-        pattern = steady * moments.pattern + moments.spikes
+        # Under a warp the pattern is slow to give peaks back, so one start leaves them in the mean.
+        pattern = steady * moments.pattern + (steady | (problem.knots is None)) * moments.spikes
     rows = schedule.rows.replace(lead=jnp.where(steady, jnp.inf, schedule.rows.lead))
     mixture = from_images(problem, settings, reference[None], pattern)
     jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike
