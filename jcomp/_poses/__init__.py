@@ -2,6 +2,7 @@
 
 from .centering import centering_move, moved
 from .choice import choose, laid_out, poses_of
+from .match import PoseMatch
 from .members import advice_on_piles, crowding, offsets_and_angles, squared_distances
 from .operator import Poses
 from .warp import Motion
@@ -9,6 +10,7 @@ from .windows import Resampled
 
 __all__ = [
     "Motion",
+    "PoseMatch",
     "Poses",
     "Resampled",
     "advice_on_piles",

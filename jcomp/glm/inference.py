@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from .._base.advice import Advice
 from .._base.compiling import compiled, elementwise
-from .._base.pytree import PyTree
 from .._base.types import Data, Sizes
 from .._counts import (
     Counts,
@@ -19,7 +18,7 @@ from .._counts import (
     sizing_of,
 )
 from .._data import Batch, Samples
-from .._poses import offsets_and_angles
+from .._poses import PoseMatch, offsets_and_angles
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
@@ -30,7 +29,7 @@ from .state import Params, Rows
 from .steps import elbo_of
 
 
-class Match(PyTree):
+class Match(PoseMatch):
     """Each sample's most likely cluster and pose; 0 where the model has none.
 
     Attributes:
@@ -43,12 +42,6 @@ class Match(PyTree):
         sizes: `(n,)`: the sample's size or flux, where an average one has about 1.
     """
 
-    index: Int[Array, "..."]
-    probability: Float[Array, "..."]
-    cluster: Int[Array, "..."]
-    factors: Float[Array, "..."]
-    offsets: Float[Array, "..."]
-    angles: Float[Array, "..."]
     sizes: Float[Array, "..."]
 
 

@@ -20,6 +20,7 @@ from .._base.compiling import compiled
 from .._base.control import branch, repeat
 from .._counts import Counts
 from .._data import Samples
+from .._em.seeding import most_missed
 from .._em.starts import Take
 from .._poses import centering_move, moved
 from ..linalg import safe_divide
@@ -146,7 +147,7 @@ def _subset(state: State, clusters: Int[Array, " c"]) -> State:
 
 
 def _most_missed(state: State) -> Int[Array, " c"]:
-    """Return half of the clusters, dropping one at a time."""
+    """Return half of the clusters."""
     rows, log_weights = jax.lax.stop_gradient((state.rows, state.params.log_weights))
     count, joint = len(log_weights), rows.value + log_weights[None]
 
@@ -157,11 +158,7 @@ def _most_missed(state: State) -> Int[Array, " c"]:
             rows.responsibility.sum(1) * (each - jax.nn.logsumexp(log_weights, where=kept))
         ).sum()
 
-    def drop(kept: Array, _: None) -> tuple[Array, None]:
-        left = jax.lax.map(partial(without, kept), jnp.arange(count))
-        return kept.at[jnp.where(kept, left, -jnp.inf).argmax()].set(False), None
-
-    kept, _ = jax.lax.scan(drop, jnp.ones(count, bool), length=count // 2)
+    kept = most_missed(lambda kept: -jax.lax.map(partial(without, kept), jnp.arange(count)), count)
     return jnp.flatnonzero(kept, size=count // 2)
 
 

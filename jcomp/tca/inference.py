@@ -5,16 +5,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
 from .._base.types import Data
-from ..linalg import eigh, einsum, safe_divide
-from ..transforms.sets import check_crop, middle_of
+from .._poses import PoseMatch
+from ..linalg import eigh, einsum, matmul
+from ..transforms.sets import check_crop, middle_of, middle_weights
 from .data import load_for
 from .evidence import Evidence, summarize
-from .model import Mixture, Model, check_model
-from .responsibilities import noise_in_loadings
+from .model import Mixture, Model, check_model, cluster_sizes, pixel_variances
+from .responsibilities import shown_share
+from .smoothness import held_out_scale
 
 
 class Posterior(PyTree):
@@ -32,7 +34,7 @@ class Posterior(PyTree):
     factors: Float[Array, "..."]
 
 
-class Match(PyTree):
+class Match(PoseMatch):
     """Each image's most likely pose.
 
     Attributes:
@@ -48,12 +50,6 @@ class Match(PyTree):
         outlier: `(n,)`: the probability that the image is junk: noise, a blank or saturated.
     """
 
-    index: Int[Array, "..."]
-    probability: Float[Array, "..."]
-    cluster: Int[Array, "..."]
-    factors: Float[Array, "..."]
-    offsets: Float[Array, "..."]
-    angles: Float[Array, "..."]
     gain: Float[Array, "..."]
     level: Float[Array, "..."]
     outlier: Float[Array, "..."]
@@ -134,15 +130,22 @@ def scores(
 
 
 def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
-    """Shrink each axis by the share of its energy that is the fitted images' own noise."""
+    """Shrink the factors along each principal axis, as leaving the image out would."""
     mixture, best = evidence.mixture, evidence.best
-    factors, covariance = best.factors[:, : mixture.rank], evidence.covariance()
+    factors = best.factors[:, : mixture.rank]
     if mixture.rank == 0:
         return factors
-    variances, axes = jax.vmap(eigh)(covariance[:, : mixture.rank, : mixture.rank])
-    own = noise_in_loadings(mixture)[best.cluster, None] * variances
-    kept = safe_divide(jnp.maximum(1 - variances - own, 0), 1 - variances)
-    return einsum("njk,nk,nlk,nl->nj", axes, kept, axes, factors)
+    middle = middle_weights(mixture.transforms).ravel()
+
+    def shrinkage(loadings: Array, noise: Array, smoothness: Array, count: Array) -> Array:
+        loadings, shown = loadings.reshape(mixture.rank, -1), shown_share(mixture)
+        strengths, axes = eigh(matmul(loadings * (middle / noise)[None], loadings.T))
+        known = smoothness[0], jnp.maximum(count, 1), shown, mixture.transforms.latent_shape
+        kept = held_out_scale(matmul(axes.T, loadings), 1 / (1 + strengths), *known)
+        return matmul(axes * kept[None], axes.T)
+
+    each = mixture.loadings, pixel_variances(mixture), mixture.smoothness, cluster_sizes(mixture)
+    return einsum("njk,nk->nj", jax.vmap(shrinkage)(*each)[best.cluster], factors)
 
 
 def denoise(model: Model | Mixture, images: Data) -> Float[Array, "p ..."]:

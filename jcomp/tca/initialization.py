@@ -112,11 +112,11 @@ def _first(
         reference += moments.spikes
         # Under a warp the pattern is slow to give peaks back, so one start leaves them in the mean.
         pattern = steady * moments.pattern + (steady | (problem.knots is None)) * moments.spikes
-    rows = schedule.rows.replace(lead=jnp.where(steady, jnp.inf, schedule.rows.lead))
+    schedule = schedule.untempered(steady).with_early_pair(single)
     mixture = from_images(problem, settings, reference[None], pattern)
     jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)
-    return _completed(mixture, problem, noise, schedule.replace(rows=rows))
+    return _completed(mixture, problem, noise, schedule)
 
 
 def continued(

@@ -232,6 +232,11 @@ class Standard(PyTree):
     noise_var: Float[Array, "*c pixels_or_1"]
     log_prior: Float[Array, "*c l"]
 
+    @property
+    def active(self) -> Bool[Array, "*c k"]:
+        """Which components take part. A loading of 0 is the mark of one that does not."""
+        return (self.basis[..., :-1] != 0).any(-2)
+
     def extend(self, basis: Float[Array, "*b k1"]) -> Float[Array, "*b j1"]:
         """Put the loadings of the gain and the level before the mean, in any view of W."""
         mean, shape = basis[..., -1:], (1,) * (basis.ndim - 1) + self.brightness.shape[1:]

@@ -205,7 +205,9 @@ class _Residuals:
         scale = safe_divide(stats.counts.sum(), total[-1, -1])
         squares = scale * jnp.maximum(self.squares - explained.sum(-1), 0)
         # As in restricted maximum likelihood, the noise that W has taken up is put back.
-        taken = _share_taken(gains, basis, shape) * jnp.minimum(strength, 1)
+        in_loadings, in_mean = degrees_of_freedom(gains[None], shape)[0, 0] / len(basis)
+        second = safe_divide(jnp.diagonal(total), total[-1, -1])[: basis.shape[1] - 1]
+        taken = (in_mean + in_loadings * second.sum(where=model.active)) * jnp.minimum(strength, 1)
         expected = precision * stats.seen
         both = precision**2 * squares + safe_divide(taken, stats.counts.sum()) * expected, expected
 
@@ -239,14 +241,6 @@ def _reliability(
     return jnp.maximum(1 - safe_divide(variances, second), 0)
 
 
-def _share_taken(
-    gains: Float[Array, "2 b"], basis: Float[Array, "m k1"], shape: tuple[int, ...]
-) -> Float[Array, ""]:
-    """Return the degrees of freedom that the mean and the active loadings take from a pixel."""
-    in_loadings, in_mean = degrees_of_freedom(gains[None], shape)[0, 0] / len(basis)
-    return in_mean + in_loadings * (basis[:, :-1] != 0).any(0).sum(dtype=gains.dtype)
-
-
 def _expanded(model: Standard, moments: Float[Array, "j1 j1"]) -> Standard:
     """Fold the factors' fitted mean and covariance into the model (parameter expansion)."""
     size, rank = len(moments) - 1, model.basis.shape[1] - 1
@@ -260,8 +254,7 @@ def _expanded(model: Standard, moments: Float[Array, "j1 j1"]) -> Standard:
     spread += jnp.finfo(first.dtype).eps * jnp.diag(jnp.diagonal(moments)[:-1])  # for rounding
     root = matmul(spread, inverse_cholesky(spread)[0].T)
     extended = model.extend(model.basis)
-    # A loading of 0 is left so: it is the mark of a component that takes no part.
-    loadings = matmul(extended[:, :-1], root[:, :rank]) * (model.basis[:, :-1] != 0).any(0)[None]
+    loadings = matmul(extended[:, :-1], root[:, :rank]) * model.active[None]
     mean = extended[:, -1] + matmul(extended[:, :-1], first)
     return model.replace(
         basis=jnp.concatenate([loadings, mean[:, None]], axis=1),

@@ -84,7 +84,7 @@ class Settings(PyTree):
             loading, mean = complexity(mixture.smoothness, mixture.transforms.latent_shape).T
             # A field of stars costs less with a variance for each pixel than with a spectrum.
             mean = jnp.minimum(mean, by_pixel(mixture.scale * model.basis[..., -1], noise))
-            each = mean + loading * (model.basis[..., :-1] != 0).any(1).sum(1)
+            each = mean + loading * model.active.sum(1)
             total += each.sum(where=alive(mixture)) * (self.regularization > 0)
         if mixture.background_var is not None and mixture.count is not None:
             assert mixture.background is not None

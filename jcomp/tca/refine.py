@@ -163,16 +163,30 @@ class Refiner(PyTree):
         return (blank + self.motion.shown(places) * (shown - blank)).ravel()
 
     def carry_back(
-        self, residual: Array, rendered: Array, predicted: Array, member: Array, theta: Array
+        self,
+        residual: Array,
+        rendered: Array,
+        predicted: Array,
+        member: Array,
+        theta: Array,
+        weights: Any = 1,
     ) -> Float[Array, " m"]:
-        """Resample what the rendering of a latent image leaves on the sensor."""
+        """Resample what the rendering of a latent image leaves on the sensor.
+
+        What resampling does to the rendering itself counts by `weights` on the latent image, or it
+        would swamp a pixel of low weight.
+        """
         shape, wrap = self.motion.transforms.shape, self.motion.wraps
-        residual, rendered = residual.reshape(shape), rendered.reshape(shape)
         places = self.motion.to_sensor(member, theta)
         edge = self.motion.on_sensor(places)
-        spline = splines.coefficients(residual + _RESAMPLED * rendered, wrap)
-        back = splines.cubic(spline, places, wrap) - _RESAMPLED * predicted
-        beyond = splines.linear(residual + rendered, places, wrap) - predicted
+
+        def resampled(image: Array) -> tuple[Array, Array]:
+            inside = splines.cubic(splines.coefficients(image, wrap), places, wrap)
+            return inside, splines.linear(image, places, wrap)
+
+        inside, beyond = jax.vmap(resampled)(jnp.stack([residual, rendered]).reshape(2, *shape))
+        back = inside[0] + weights * _RESAMPLED * (inside[1] - predicted)
+        beyond = beyond[0] + weights * (beyond[1] - predicted)
         return (edge * (edge * back + (1 - edge) * beyond)).ravel()
 
     def _tails(self, pixels: Pixels) -> Any:
@@ -265,16 +279,10 @@ class Refiner(PyTree):
         squares = residual * jnp.where(measured, image - rendered, 0)
 
         places = motion.to_sensor(member, theta)
-
-        def on_latent(values: Array) -> Array:
-            moved = splines.linear(values.reshape(motion.transforms.shape), places, wrap)
-            return (motion.on_sensor(places) * moved).ravel()
-
-        # What resampling does to the model is weighed too, or it would swamp a pixel of low weight.
-        kept = splines.linear(weights.reshape(motion.transforms.shape), places, wrap).ravel()
-        back = self.carry_back(residual, 0 * rendered, 0 * predicted, member, theta)
-        back += kept * self.carry_back(0 * residual, rendered, predicted, member, theta)
-        weights = on_latent(weights)
+        maps = jnp.stack([weights, measured, squares]).reshape(3, *motion.transforms.shape)
+        maps = jax.vmap(lambda each: splines.linear(each, places, wrap))(maps)
+        back = self.carry_back(residual, rendered, predicted, member, theta, maps[0])
+        weights, seen, moved_squares = ((motion.on_sensor(places) * each).ravel() for each in maps)
         loadings = template.basis[:-1].reshape(len(rough), len(weights))
         scaled = loadings / (template.latent_var + template.noise_var).reshape(1, -1)
         gram = matmul(scaled * weights[None], loadings.T)
@@ -298,11 +306,11 @@ class Refiner(PyTree):
             pixels=pixels.replace(entropy=jnp.zeros_like(distance)),  # they were left out exactly
             variance=own,
             gradient=residual / variance,
-            seen=on_latent(measured.astype(image.dtype)),
+            seen=seen,
             weights=weights,
             predicted=predicted.ravel(),
             residual=back,
-            squares=on_latent(squares),
+            squares=moved_squares,
         )
 
 

@@ -10,7 +10,7 @@ from .._poses import Poses, squared_distances
 from ..linalg import safe_divide
 from .likelihood import IMPOSSIBLE
 from .model import Mixture, cluster_sizes, stage_of
-from .smoothness import degrees_of_freedom, mean_gain
+from .smoothness import degrees_of_freedom
 
 
 def responsibilities(
@@ -54,10 +54,14 @@ def left_out(log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture)
 def leverage(mixture: Mixture) -> Float[Array, "c 2 2"]:
     """Return one fitted image's share of `degrees_of_freedom`."""
     assert mixture.smoothness is not None
-    shape, latent = mixture.transforms.shape, mixture.transforms.latent_shape
-    shown = min(math.prod(shape) / math.prod(latent), 1)  # the margin is mostly the prior's
-    freedom = shown * degrees_of_freedom(mixture.smoothness, latent)
-    return freedom / jnp.maximum(cluster_sizes(mixture), 1)[:, None, None]
+    freedom = degrees_of_freedom(mixture.smoothness, mixture.transforms.latent_shape)
+    sizes = jnp.maximum(cluster_sizes(mixture), 1)
+    return shown_share(mixture) * freedom / sizes[:, None, None]
+
+
+def shown_share(mixture: Mixture) -> float:
+    """Return the share of the latent image that an image shows. The rest is mostly the prior's."""
+    return min(math.prod(mixture.transforms.shape) / math.prod(mixture.transforms.latent_shape), 1)
 
 
 def absorbed(
@@ -72,10 +76,3 @@ def absorbed(
         return jnp.zeros(cluster.shape, factors.dtype)
     in_loadings, in_mean = jnp.moveaxis(leverage(mixture)[cluster, 0], -1, 0)
     return in_mean + in_loadings * (factors[..., : mixture.rank] ** 2).sum(-1)
-
-
-def noise_in_loadings(mixture: Mixture) -> Float[Array, " c"]:
-    """Return the squared length, over the noise, that the fitted images' noise gives a loading."""
-    assert mixture.smoothness is not None
-    kept = mean_gain(mixture.smoothness, mixture.transforms.latent_shape)
-    return leverage(mixture)[:, 0, 0] * kept

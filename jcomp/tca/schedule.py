@@ -24,7 +24,7 @@ class Stage(PyTree):
         heavy_tails: Whether outlying pixels lose their weight. Otherwise they are only clipped.
         recenter: How the latent image is moved within its frame: not (0), so that the shifts
             average to zero (1), or so that none of them is pushed out of the set (2).
-        components: The share of the new components that take part.
+        components: How many of the k new components take part: k to this power, or none at 0.
         pooling: The most images that the prior on a pixel's variance is worth. Until the images
             are registered, their variances differ too little to escape a strong one.
         even: Whether all pixels get the same variance. A pixel's own includes what
@@ -49,7 +49,7 @@ _REGISTERING = [
 ]
 _SETTLING = [_ROBUST] * 3
 _GROWING = [
-    _ROBUST.replace(components=share, pooling=3.0, even=False) for share in np.linspace(0.3, 1, 10)
+    _ROBUST.replace(components=share, pooling=3.0, even=False) for share in np.linspace(0.1, 1, 10)
 ]
 _ENDING = [PLAIN] * 3
 
@@ -100,8 +100,19 @@ class Schedule(PyTree):
 
     def admitted(self, rank: int) -> Bool[Array, " k"]:
         """Tell which components take part in the next step."""
-        share: Float[Array, ""] = self.stage.components
-        return jnp.arange(rank) < self.given + share * (rank - self.given)
+        power: Float[Array, ""] = self.stage.components
+        new = jnp.maximum(rank - self.given, 0) ** power
+        return jnp.arange(rank) < self.given + new * (power > 0)
+
+    def untempered(self, where: Any) -> Self:
+        """Return the schedule for a reference that is sharp already."""
+        return self.replace(rows=self.rows.replace(lead=jnp.where(where, jnp.inf, self.rows.lead)))
+
+    def with_early_pair(self, where: Any) -> Self:
+        """Let two components in before the variances differ: a wave that travels takes two."""
+        early = where & (np.arange(len(self.rows.lead)) >= len(_REGISTERING))
+        powers = jnp.maximum(self.rows.components, early * np.float32(_GROWING[0].components))
+        return self.replace(rows=self.rows.replace(components=powers))
 
     def hurried(self, steps: int) -> Self:
         """Return a schedule that takes its last row within this many more steps."""

@@ -23,6 +23,7 @@ from .._base.compiling import compiled
 from .._base.control import repeat
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch, Samples
+from .._em.seeding import most_missed
 from .._em.starts import Take
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .centering import recenter
@@ -207,22 +208,20 @@ def _most_missed(
     weights: Float[Array, " n"],
     sizes: Float[Array, " c"],
 ) -> Bool[Array, " c"]:
-    """Keep half of the seeds, dropping one at a time.
+    """Keep half of the seeds.
 
     Each image's loss is squared. Otherwise a large class would keep two seeds, that lie half a
     pixel or half an angle apart, in the place of a small class's one.
     """
     count = fits.shape[1]
 
-    def drop(kept: Array, _: None) -> tuple[Array, None]:
+    def losses(kept: Bool[Array, " c"]) -> Float[Array, " c"]:
         open_fits = jnp.where(kept[None], fits, IMPOSSIBLE)
         first = jax.nn.one_hot(open_fits.argmax(1), count, dtype=bool)
         second = jnp.maximum(jnp.where(first, IMPOSSIBLE, open_fits).max(1), blank)
-        costs = matmul(weights, first * jnp.maximum(fits - second[:, None], 0) ** 2)
-        costs += _TIE * sizes
-        return kept.at[jnp.where(kept, costs, jnp.inf).argmin()].set(False), None
+        return matmul(weights, first * jnp.maximum(fits - second[:, None], 0) ** 2) + _TIE * sizes
 
-    return jax.lax.scan(drop, jnp.ones(count, bool), length=count - count // 2)[0]
+    return most_missed(losses, count)
 
 
 def _worst(

@@ -15,11 +15,11 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from ..linalg import conjugate_gradients, einsum, matmul, safe_divide
+from ..linalg import conjugate_gradients, einsum, matmul, safe_divide, safe_sqrt
 
 BANDS = 24
 _FEWEST = 12  # cosines in a band. The power of fewer could be near 0 by chance, and pin them.
-_ITERATIONS = 6
+_ITERATIONS, _ROOT_STEPS = 6, 20
 _BY_MATRIX = 256  # pixels along an axis, up to which a product is faster than an FFT
 _DAMPING = 1e-6  # of the largest curvature: it keeps a pixel that nothing observes where it is
 
@@ -132,11 +132,37 @@ def by_pixel(images: Float[Array, "*c m"], noise: Array) -> Float[Array, "*c"]:
     return _divergence(1 - noise / jnp.maximum(images**2, noise)).sum(-1)
 
 
-def mean_gain(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, " c"]:
-    """Return the loadings' Wiener gain, averaged over the bands by their signal."""
-    gains = gains[:, 0]
-    signal = _bands(shape)[1][None] * gains / jnp.maximum(1 - gains, jnp.finfo(gains.dtype).eps)
-    return safe_divide((signal * gains).sum(1), signal.sum(1)).astype(gains.dtype)
+def held_out_scale(
+    loadings: Float[Array, "k m"],
+    variances: Float[Array, " k"],
+    gains: Float[Array, " b"],
+    count: Float[Array, ""],
+    shown: float,
+    shape: tuple[int, ...],
+) -> Float[Array, " k"]:
+    """Return what would be left of a fitted image's scores, had it been left out of the fit.
+
+    A principal axis solves G C λ = μ λ, for the covariance C of n images and the Wiener gains G.
+    Random matrix theory gives the factor as the largest root of κ = 1 − Σ g / (μ − g / κ) / n, over
+    the cosines that an image shows. With all gains 1, that is ePCA's ℓ / (ℓ + γ). An axis of pure
+    noise has no such root, and its held-out scores have the noise's variance.
+
+    μ follows from the axis' posterior variance v, since the M-step makes the fitted scores' second
+    moment (μ v)². It is lowered by n^(−2/3), the scale on which noise moves the top eigenvalue.
+    """
+    (bands, sizes, _), v = _bands(shape), variances
+    powers = cosines(loadings, shape) ** 2
+    half = (1 - v) * safe_divide(safe_divide(powers, gains[bands][None]).sum(1), powers.sum(1)) / 2
+    root = half + jnp.sqrt(half**2 + v)  # μ v
+    least = safe_sqrt(safe_divide(v * (1 - v), root**2 - v))
+    eigenvalues = root / v / (1 + count ** (-2 / 3))
+
+    def closer(_: int, kept: Float[Array, " k"]) -> Float[Array, " k"]:
+        gaps = eigenvalues[:, None] - safe_divide(gains[None], kept[:, None])
+        each = safe_divide(gains[None], gaps) * (shown * sizes).astype(v.dtype)[None]
+        return jnp.clip(1 - each.sum(1) / count, least, kept)
+
+    return jax.lax.fori_loop(0, _ROOT_STEPS, closer, jnp.ones_like(v))
 
 
 def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = False) -> Array:

@@ -13,7 +13,7 @@ from .._base.compiling import compiled, seldom
 from .._data import Batch, Samples, first_rows, padded_rows
 from .._poses import crowding
 from ..linalg import matmul, safe_divide
-from ..transforms.sets import middle_of
+from ..transforms.sets import middle_of, middle_weights
 from .data import weights_of
 from .diagnostics import Survey
 from .evidence import Evidence, summarize
@@ -156,9 +156,7 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
 def _is_faint(mixture: Mixture) -> Bool[Array, ""]:
     """Tell whether pure noise, aligned to itself, would give nearly as strong a model."""
     transforms, pixels = mixture.transforms, math.prod(mixture.transforms.shape)
-    middle = np.zeros(transforms.latent_shape, np.float32)  # few images reach the margin
-    middle[middle_of(transforms) or ...] = 1
-    precision = (middle.reshape(1, -1) * pixels / middle.sum()) / pixel_variances(mixture)
+    precision = middle_weights(transforms).reshape(1, -1) / pixel_variances(mixture)
     mean = mixture.mean.reshape(precision.shape)
     mean -= (mean * precision).sum(1, keepdims=True) / precision.sum(1, keepdims=True)
     components = (jax.lax.collapse(mixture.loadings, 2) ** 2 * precision[:, None]).sum(2)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
@@ -136,3 +137,10 @@ def check_crop(transforms: Transforms) -> None:
 def _as_float(values: Any) -> Float[Array, "..."]:
     array = jnp.asarray(values)
     return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(jnp.float32)
+
+
+def middle_weights(transforms: Transforms) -> Float[np.ndarray, "..."]:
+    """Spread an image's number of pixels over the latent one, but for its little-seen margin."""
+    middle = np.zeros(transforms.latent_shape, np.float32)
+    middle[middle_of(transforms) or ...] = 1
+    return middle * (math.prod(transforms.shape) / float(middle.sum()))
