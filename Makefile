@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reproduce test test-all lint docs
+.PHONY: reproduce test test-all lint docs cuda
 
 reproduce: .venv/.installed
 	$(BIN)/jcomp-reproduce --out results $(ARGS)
@@ -19,6 +19,12 @@ lint: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/mkdocs build --strict
+
+# XLA's CUDA compiler, which needs no card. It lies apart, so that JAX does not look for one.
+cuda: .venv/.installed
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/cuda \
+		jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

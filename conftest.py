@@ -26,7 +26,14 @@ if jax.__version__.startswith("0.10."):
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(100_000)  # tracing makes many small objects, among the many that caches keep
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # the command would fill the user's folder
+# The workers, and the processes that tests start, share their programs. The command would
+# otherwise keep them in the user's own folder.
+PROGRAMS = {
+    "jax_compilation_cache_dir": str(Path(__file__).with_name(".pytest_cache") / "programs"),
+    "jax_persistent_cache_min_compile_time_secs": 0.1,
+}
+for name, value in PROGRAMS.items():
+    jax.config.update(name, type(value)(os.environ.setdefault(name.upper(), str(value))))
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for the processes that tests start
 jax.config.update("jax_numpy_rank_promotion", "raise")
 CORE = [

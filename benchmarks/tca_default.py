@@ -1,9 +1,5 @@
 """The README's TCA and one default step, for this checkout and for any other in the same run."""
 
-import json
-import os
-import subprocess
-import sys
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -16,10 +12,9 @@ import tyro
 
 from jcomp import tca, transforms
 
+from .checkouts import side_by_side
 from .measure import first_and_median
 from .tca_step import SIDE, STEP_FLOPS, entrant, product
-
-HERE = Path(__file__).parents[1]
 
 
 def measure() -> dict[str, float]:
@@ -60,16 +55,7 @@ def main(others: tuple[Path, ...] = (), rounds: int = 3) -> pd.DataFrame:
         others: Checkouts to compare with, such as a `git worktree` of the last release.
         rounds: How many processes each gets.
     """
-    script = (
-        f"import json, sys, jcomp; sys.path.insert(0, {str(HERE)!r}); "
-        "from benchmarks.tca_default import measure; print(json.dumps(measure()))"
-    )
-    rows = []
-    for checkout in (HERE, *others) * rounds:
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        text = subprocess.check_output([sys.executable, "-P", "-c", script], env=environment)
-        rows.append({"checkout": checkout.name} | json.loads(text))
-    return pd.DataFrame(rows).groupby("checkout", sort=False).median().T
+    return side_by_side(measure, others, rounds)
 
 
 if __name__ == "__main__":

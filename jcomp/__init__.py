@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import anndata, epca, families, glm, io, plot, sklearn, tca, transforms
     from ._base.advice import Advice
+    from ._unconstrained import unconstrained
     from .io._models import load, save
 
 __all__ = [
@@ -21,8 +22,14 @@ __all__ = [
     "sklearn",
     "tca",
     "transforms",
+    "unconstrained",
 ]
-_HOMES = {"Advice": "._base.advice", "load": ".io._models", "save": ".io._models"}
+_HOMES = {
+    "Advice": "._base.advice",
+    "load": ".io._models",
+    "save": ".io._models",
+    "unconstrained": "._unconstrained",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -44,11 +44,35 @@ class Coins(PyTree):
     def searching(self, bias):
         return False
 
+    turned_down = searching
 
-def fit(heads, strength=2.0, tol=1e-13, callback=None, resume=None, **loading):
+    def steps_alone(self):
+        return self
+
+    def point_of(self, bias):
+        return jax.scipy.special.logit(bias)
+
+    def at(self, bias, point):
+        return jax.nn.sigmoid(point)
+
+    def plain_step(self, samples, bias):
+        total, statistics = self.e_step(samples, bias)
+        return self.point_of(self.m_step(samples, bias, statistics)), total, self.penalty(bias)
+
+
+def fit(
+    heads,
+    strength=2.0,
+    tol=1e-13,
+    callback=None,
+    resume=None,
+    steps=60,
+    derivative="unrolled",
+    **loading,
+):
     extras = {"coins": {"tosses": TOSSES}}
     samples = _data.load(heads, lambda block, _: block, extras, **loading)
-    schedule = _em.Schedule(steps=60, restarts=2, count=300.0, tol=tol)
+    schedule = _em.Schedule(steps=steps, restarts=2, count=300.0, tol=tol, derivative=derivative)
     return _em.run(Coins(strength=strength), samples, schedule, callback, resume)
 
 

@@ -11,6 +11,7 @@ from examples import (
     digits,
     faults,
     genotypes,
+    influence,
     learn_gain,
     movie,
     particles,
@@ -32,6 +33,12 @@ def test_each_fault_misleads_the_published_estimator_and_not_the_fit(tmp_path):
     assert (ranks["fit"] == 2).all()
     assert (ranks["published"] != 2).all()
     assert len(list(tmp_path.glob("*.png"))) == len(ranks)
+
+
+def test_one_gradient_finds_the_samples_whose_absence_matters_most():
+    table = influence.main(n=60, seed=1)
+    assert set(table.index[:3]) == set(table["by leaving out"].abs().nlargest(3).index)
+    assert table.corr().iloc[0, 1] > 0.99
 
 
 def test_gain_is_learned():

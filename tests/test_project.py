@@ -15,7 +15,7 @@ FLOORS = [
     {"_data", "transforms", "families"},
     {"_em", "_poses", "_counts"},
     {"epca", "tca", "glm"},
-    {"io", "plot", "sklearn", "anndata"},
+    {"_unconstrained", "io", "plot", "sklearn", "anndata"},
     {"cli"},
 ]
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms}

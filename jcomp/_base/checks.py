@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from .advice import Advice
-from .pytree import is_traced, replicated
+from .pytree import is_traced, off_host
 from .types import Key
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -47,9 +47,13 @@ def in_range(
     """
     if is_traced(value):
         return
-    array = np.asarray(value, dtype=float)
-    good = np.isfinite(array) & (array > low if strict else array >= low) & (array <= high)
-    if good.all():
+
+    def allowed(x: np.ndarray) -> np.ndarray:
+        return np.isfinite(x) & (x > low if strict else x >= low) & (x <= high)
+
+    if off_host(value) and allowed(np.array([value.min(), value.max()], float)).all():
+        return
+    if (good := allowed(array := np.asarray(value, dtype=float))).all():
         return
     needs = ["finite"]
     if low > -np.inf:
@@ -130,7 +134,7 @@ def feature_mask(mask: Any, shape: tuple[int, ...]) -> Bool[Array, "..."] | None
             raise ValueError("mask must hold True where a feature is usable and False elsewhere.")
         if not np.any(mask):
             raise ValueError("mask leaves nothing to fit. True marks the features to keep.")
-    return jnp.array(replicated(mask), bool)
+    return jnp.array(mask, bool)
 
 
 def announce(info: Any) -> None:

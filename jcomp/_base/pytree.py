@@ -1,11 +1,11 @@
 """The base class of every model and result: a frozen dataclass that is a JAX pytree."""
 
+import ast
 import dataclasses
 from functools import cache
 from typing import Any, Self, cast, dataclass_transform
 
 import jax
-import numpy as np
 
 from .snapshot import Snapshot
 
@@ -25,15 +25,12 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def replicated(array: Any) -> Any:
-    """Return an array that every device holds whole, if its type says that it is split."""
-    if isinstance(array, jax.Array) and any((sharding := jax.typeof(array).sharding).spec):
-        return (
-            jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
-            if is_traced(array)
-            else np.asarray(array)
-        )
-    return array
+def off_host(array: Any) -> bool:
+    """Tell a concrete array that lies on an accelerator or on several devices, and should stay."""
+    if not isinstance(array, jax.Array) or is_traced(array):
+        return False
+    devices: set[Any] = array.sharding.device_set
+    return len(devices) > 1 or any(device.platform != "cpu" for device in devices)
 
 
 def under_jit() -> bool:
@@ -48,6 +45,16 @@ def _layout(kind: Any) -> list[tuple[str, Any, set[str]]]:
     return [(f.name, jax.tree_util.GetAttrKey(f.name), set(f.metadata)) for f in fields]
 
 
+def _serialized(structure: tuple) -> bytes:
+    """Spell a tree's static fields, for `jax.export`."""
+    if any(isinstance(value, Snapshot) for _, value in structure[1]):
+        raise ValueError(
+            "A model with a family of your own can be serialized only if the family is a pytree "
+            "that jax.export knows. Register it, or close over the model."
+        )
+    return repr(structure).encode()
+
+
 @dataclass_transform(
     frozen_default=True, kw_only_default=True, field_specifiers=(static, foreign, dataclasses.field)
 )
@@ -57,6 +64,13 @@ class PyTree:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+        if cls.__module__.startswith("jcomp."):
+            jax.export.register_pytree_node_serialization(
+                cls,
+                serialized_name=f"{cls.__module__}.{cls.__qualname__}",
+                serialize_auxdata=_serialized,
+                deserialize_auxdata=lambda text: ast.literal_eval(text.decode()),
+            )
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with the given fields changed."""

@@ -21,7 +21,8 @@ class Counts(PyTree):
     values: Matrix  # 0 where missing
     missing: Matrix | None  # 1 where missing
     sizes: Float[Array, " n"]  # 0 for padding and for empty samples, which do not count
-    weights: Float[Array, " n"]  # how much each sample counts for its size: less, if it is noisier
+    weights: Float[Array, " n"]  # how many samples each stands for; 0 if it does not count
+    precisions: Float[Array, " n"]  # of each sample, for its size: less, if it is noisier
     index: Int[Array, " n"]  # as in the batch
     covariates: Float[Array, "n c"] | None = None
 
@@ -29,6 +30,11 @@ class Counts(PyTree):
     def counted(self) -> Float[Array, " n"]:
         """1 for each sample that counts."""
         return (self.sizes > 0).astype(self.sizes.dtype)
+
+    @property
+    def unweighted(self) -> "Counts":
+        """The same samples, each for itself and as precise as the family says."""
+        return self.replace(weights=self.counted, precisions=jnp.ones_like(self.sizes))
 
     def observed_dot(self, block: Float[Array, "p k"]) -> Float[Array, "n k"]:
         """Sum the block's rows over each sample's observed features."""
@@ -46,16 +52,18 @@ class Counts(PyTree):
 def separate(batch: Batch, mask: Bool[Array, "..."] | None) -> Counts:
     """Split off the missing entries. Whatever a masked feature holds becomes 0."""
     values = batch.values if mask is None else batch.values.keep_columns(mask.ravel())
-    missing = None if values.complete else values.map(lambda x: jnp.isnan(x).astype(x.dtype))
+    missing = None if values.complete else values.flags(jnp.isnan)
     if missing is not None:
         values = values.map(lambda x: jnp.where(jnp.isnan(x), 0, x))
     sizes = batch.extras["size_factors"]
     sizes = batch.present.astype(values.entries.dtype) if sizes is None else sizes
+    weights = 1 if batch.extras["weights"] is None else batch.extras["weights"]
     return Counts(
         values=values,
         missing=missing,
-        sizes=sizes,
-        weights=jnp.ones_like(sizes),
+        sizes=sizes * (weights != 0),
+        weights=(weights * (sizes > 0)).astype(sizes.dtype),
+        precisions=jnp.ones_like(sizes),
         index=batch.index,
         covariates=batch.extras["covariates"],
     )
@@ -66,7 +74,8 @@ def sized_by_total(counts: Counts, mean: Float[Array, " p"]) -> Counts:
     ordinary = in_totals(mean).astype(mean.dtype)[:, None]
     totals = counts.values.dot(ordinary)[:, 0]
     expected = counts.observed_dot(ordinary * mean[:, None])[:, 0]
-    return counts.replace(sizes=counts.counted * safe_divide(totals, expected))
+    sizes = counts.counted * safe_divide(totals, expected)
+    return counts.replace(sizes=sizes, weights=counts.weights * (sizes > 0))
 
 
 def in_totals(mean: Float[Array, " p"]) -> Bool[Array, " p"]:

@@ -37,7 +37,8 @@ def read(
                 f"The family's parameter has shape {np.shape(parameter)}, but a sample has "
                 f"shape {samples.shape}."
             )
-    design = Design(family=family, mask=mask, shape=samples.shape, sizing=sizing_of(size_factors))
+    sizing, weighted = sizing_of(size_factors), loading.get("weights") is not None
+    design = Design(family=family, mask=mask, shape=samples.shape, sizing=sizing, weighted=weighted)
     return samples.map(separate, mask), design
 
 
@@ -51,6 +52,11 @@ def measure(
     if design.sizing == "auto" and not moments.in_range:
         cause = "Some samples have negative totals, which cannot serve as their sizes."
         raise ValueError(Advice(cause, "give {size_factors} yourself", "leave them out"))
+    if float(moments.count) < 2 and design.weighted:
+        cause = (
+            f"The weights add up to {float(moments.count):.3g}, and a covariance needs 2 samples."
+        )
+        raise ValueError(Advice(cause, "scale them so that an ordinary sample has the weight 1"))
     if float(moments.count) < 2:
         cause = (
             "A covariance needs at least 2 samples that are not empty, but there are "
@@ -100,6 +106,7 @@ def load_counts(
     size_factors: Any,
     shape: tuple | None = None,
     covariates: Any = None,
+    weights: Any = None,
     **options: Any,
 ) -> Samples:
     """Wrap counts as `Samples`, checking each block as it is read."""
@@ -113,8 +120,9 @@ def load_counts(
     sizes = None if isinstance(size_factors, str) else size_factors
     clean = partial(_clean, family=family, mask=mask, expected=shape)
     extras = {"size_factors": per_sample("size_factors", sizes), "covariates": covariates}
+    extras["weights"] = per_sample("weights", weights)
     samples = load(counts, clean, extras, **options)
-    return samples.replace(shape=shape or samples.shape)
+    return samples.replace(shape=shape or samples.shape).in_chunks()
 
 
 def sizes_as_fitted(size_factors: Any, sizing: str) -> Any:

@@ -26,6 +26,7 @@ class Design(PyTree):
     mask: Bool[Array, "..."] | None
     shape: tuple[int, ...] = static()
     sizing: str = static()  # "none", "given" or "auto"
+    weighted: bool = static()
 
     @property
     def noise(self) -> Declared:
@@ -40,7 +41,7 @@ class FeatureMoments(PyTree):
     """
 
     design: Design
-    count: Float[Array, ""]  # n, without empty samples
+    count: Float[Array, ""]  # n: the samples' total weight, without empty ones
     size_reference: Float[Array, ""]
     mean: Float[Array, " p"]
     variance: Float[Array, " p"]  # v, over the observed entries
@@ -92,6 +93,7 @@ class FeatureMoments(PyTree):
 class _Sums(PyTree):
     count: Array
     size: Array
+    rows: Array
     powers: Array  # Σ weight · share observed · (1/s, 1, s), and Σ share observed
     totals: Array
     exposure: Array
@@ -121,8 +123,8 @@ def centered_with_moments(
 
 @seldom
 def _sums(counts: Counts, design: Design) -> _Sums:
-    counted, entries, sizes = counts.counted, counts.values.entries, counts.sizes
-    weights = counted * counts.weights
+    counted, entries, sizes = counts.weights, counts.values.entries, counts.sizes
+    weights = counted * counts.precisions
     exposure, observed = counts.observed_transpose_dot(jnp.stack([weights * sizes, counted], 1)).T
     share = counted * counts.observed_dot(jnp.ones((len(observed), 1), sizes.dtype))[:, 0]
     powers = jnp.stack([safe_divide(weights, sizes), weights, weights * sizes, counted])
@@ -130,14 +132,15 @@ def _sums(counts: Counts, design: Design) -> _Sums:
     outside = (entries != 0) & ((entries < low.min()) | (entries > high.max()))
     return _Sums(
         count=counted.sum(),
-        size=sizes.sum(),
+        size=(counted * sizes).sum(),
+        rows=counts.counted.sum(),
         powers=(powers * share[None]).sum(1),
         totals=counts.values.transpose_dot(weights[:, None])[:, 0],
         exposure=jnp.where(observed > 0, exposure, 0),
         observed=observed,
         nonzero=(entries != 0).sum(dtype=counted.dtype),
         fractional=(jnp.abs(entries - entries.round()) > 1e-3).sum(dtype=counted.dtype),
-        invalid=(outside.any() | ~(sizes >= 0).all()).astype(counted.dtype),
+        invalid=(outside.any() | ~((sizes >= 0) & (counted >= 0)).all()).astype(counted.dtype),
     )
 
 
@@ -163,7 +166,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> FeatureMome
         noise_var=noise_var,
         noise=jnp.maximum(noise, 1e-3 * noise_var),
         inflation=jnp.ones_like(mean),
-        nonzero=sums.nonzero / sums.count,
+        nonzero=sums.nonzero / sums.rows,
         fractional=safe_divide(sums.fractional, sums.nonzero),
         in_range=sums.invalid == 0,
         valid=sums.invalid == 0,
@@ -191,7 +194,7 @@ def _hazards(moments: FeatureMoments) -> tuple[Bool[Array, ""], Bool[Array, ""]]
 
 def _remainders(counts: Counts, moments: FeatureMoments) -> tuple[Array, Array]:
     residuals = _center(counts, moments.mean, moments.size_reference)
-    exposure = (residuals.counts.weights * residuals.counts.sizes)[:, None]
+    exposure = (counts.weights * counts.precisions * residuals.counts.sizes)[:, None]
     return residuals.transpose_dot(safe_sqrt(exposure)), counts.observed_transpose_dot(exposure)
 
 

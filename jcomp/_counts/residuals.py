@@ -1,4 +1,4 @@
-"""The centered data Z = observed ∘ (Y − s Ȳ) √(weight / s), as products that keep it sparse."""
+"""The centered data Z = observed ∘ (Y − s Ȳ) √(weight · precision / s), kept sparse."""
 
 from typing import Any
 
@@ -41,12 +41,13 @@ class Residuals(PyTree):
             return cls(counts=counts.replace(values=values), mean=mean)
         centered = counts.values.array - counts.sizes[:, None] * mean[None]
         if counts.missing is not None:
-            centered *= 1 - counts.missing.entries
+            centered = jnp.where(counts.missing.entries, 0, centered)
         return cls(counts=counts.replace(values=Dense(array=centered)), mean=None)
 
     @property
     def _row_scale(self) -> Float[Array, "n 1"]:
-        return safe_sqrt(safe_divide(self.counts.weights, self.counts.sizes))[:, None]
+        counts = self.counts
+        return safe_sqrt(safe_divide(counts.weights * counts.precisions, counts.sizes))[:, None]
 
     def dot(self, block: Float[Array, "p k"]) -> Float[Array, "n k"]:
         """Return Z @ block."""
@@ -76,8 +77,9 @@ class Residuals(PyTree):
         squares = counts.values.map(jnp.square).transpose_dot(self._row_scale**2)[:, 0]
         if self.mean is None:
             return _rounded(squares, squares)
-        totals = counts.values.transpose_dot((counts.weights * counts.counted)[:, None])[:, 0]
-        exposure = counts.observed_transpose_dot((counts.weights * counts.sizes)[:, None])[:, 0]
+        weights = (counts.weights * counts.precisions)[:, None]
+        totals = counts.values.transpose_dot(weights)[:, 0]
+        exposure = counts.observed_transpose_dot(weights * counts.sizes[:, None])[:, 0]
         centered = squares - self.mean * (2 * totals - self.mean * exposure)
         return _rounded(jnp.maximum(centered, 0), squares)
 

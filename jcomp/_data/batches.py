@@ -1,6 +1,7 @@
 """Rows of data as the estimators see them: flat, of one type, padded to a fixed size."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +12,11 @@ from jax.experimental.sparse import BCOO, BCSR
 from jaxtyping import Array, Bool, Int
 
 from .._base.advice import Advice
-from .._base.pytree import PyTree, is_traced, replicated
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, is_traced, off_host, under_jit
 from .._base.sizes import rounded_up
 from ..linalg import Dense, Matrix, Sparse
+from .devices import Split
 
 _ALIGNMENT = 64  # bytes: a CPU device then adopts the buffer, and does not copy it again
 
@@ -32,7 +35,7 @@ class Batch(PyTree):
 
 
 def as_block(data: Any) -> Any:
-    """Return a NumPy or CSR array; or, for traced data, a JAX array or BCSR."""
+    """Return a NumPy or CSR array; or, for data that is traced or off the host, a JAX one."""
     if isinstance(data, BCOO):
         data = BCSR.from_bcoo(data.sum_duplicates(nse=data.nse))
     if isinstance(data, BCSR):
@@ -46,8 +49,8 @@ def as_block(data: Any) -> Any:
         if not block.has_canonical_format:
             block = block.astype(np.result_type(block.dtype, np.float32))  # sums could wrap
             block.sum_duplicates()
-    elif is_traced(data):
-        block = replicated(jnp.asarray(data))
+    elif is_traced(data) or off_host(data):
+        block = jnp.asarray(data)
     elif isinstance(data, np.ma.MaskedArray):
         block = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     else:
@@ -75,61 +78,72 @@ def pack(
     dtype: np.dtype,
     rows: int,
     numbers: Int[np.ndarray, " n"],
-    mesh: jax.sharding.Mesh | None,
+    split: Split | None,
     entries: int = 0,
 ) -> Batch:
     """Put a block on the device, padded to at least `rows` rows and, if sparse, `entries`.
 
-    With a mesh, every array gains a leading axis that holds one equal shard a device.
+    With a split, every array gains a leading axis that holds one equal shard a device.
     """
-    n, shards = block.shape[0], 1 if mesh is None else mesh.size
+    shards = 1 if split is None else split.size
     each = math.ceil(rows / shards)
 
     def padded(array: Any, kind: Any = dtype, fill: int = 0) -> Any:
-        array = _padded(array, each * shards, kind, fill)
-        return array if mesh is None else array.reshape(shards, each, *array.shape[1:])
+        lead = (each,) if split is None else (shards, each)
+        return _padded(array, lead + array.shape[1:], kind, fill)
 
     values: Matrix
     if isinstance(block, BCSR):
-        if mesh is not None:
+        if split is not None:
             raise ValueError("A traced BCSR matrix cannot be sharded: call fit outside jit.")
         values = Sparse.from_bcsr(block, dtype)
     elif scipy.sparse.issparse(block):
-        values = _pack_sparse(block, dtype, each, shards, entries, stack=mesh is not None)
+        values = _pack_sparse(block, dtype, each, shards, entries, stack=split is not None)
     else:
-        flat = block.reshape(n, math.prod(block.shape[1:]))
-        values = Dense(array=padded(flat), complete=_complete(block))
+        shape = (shards,) * (split is not None) + (each, math.prod(block.shape[1:]))
+        values = Dense(array=_padded(block, shape, dtype, 0), complete=_complete(block))
 
     index = padded(numbers, np.int32, -1)
     batch = Batch._assemble(
         {"values": values, "extras": jax.tree.map(padded, extras), "index": index}
     )
-    if mesh is None:
+    if split is None or under_jit() or is_traced(batch):
         return jax.tree.map(jax.device_put, batch)
-    sharding = jax.NamedSharding(mesh, jax.P(mesh.axis_names))
-    return jax.tree.map(lambda leaf: jax.device_put(leaf, sharding), batch)
+    return jax.device_put(batch, jax.NamedSharding(split.mesh, jax.P(split.axes)))
 
 
 def padded_rows(rows: Any) -> Any:
     """Add zeros to arrays with one row a sample, so that a few samples more compile nothing."""
     if is_traced(rows):
         return rows
-    return jax.tree.map(lambda x: _padded(np.asarray(x), rounded_up(len(x)), x.dtype, 0), rows)
+    return jax.tree.map(lambda x: _padded(x, (rounded_up(len(x)), *x.shape[1:]), x.dtype, 0), rows)
 
 
-def _padded(array: Any, rows: int, dtype: Any, fill: int) -> Any:
-    """Return a copy: the device may read it long after the caller has refilled the original."""
-    if is_traced(array):
-        widths = [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array.astype(dtype), widths, constant_values=fill)
-    if (len(array), array.dtype) == (rows, dtype) and _from_jax(array):
-        return array
-    shape = (rows, *array.shape[1:])
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    copy = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-    copy[: len(array)], copy[len(array) :] = array, fill
-    return copy
+def _padded(array: Any, shape: tuple[int, ...], dtype: Any, fill: int) -> Any:
+    """Return the entries in this shape, with `fill` after them.
+
+    It is a copy: the device may read it long after the caller has refilled the original.
+    """
+    if is_traced(array) or off_host(array):
+        same = (array.shape, array.dtype) == (shape, dtype)
+        return array if same else _padded_on_device(array, shape, np.dtype(dtype), fill)
+    array, size = np.asarray(array), math.prod(shape)
+    if (array.size, array.dtype) == (size, dtype) and _from_jax(array):
+        return array.reshape(shape)
+    length = size * np.dtype(dtype).itemsize
+    raw = np.empty(length + _ALIGNMENT, np.uint8)
+    copy = raw[-raw.ctypes.data % _ALIGNMENT :][:length].view(dtype)
+    copy[: array.size].reshape(array.shape)[:], copy[array.size :] = array, fill
+    return copy.reshape(shape)
+
+
+@partial(compiled, static=(1, 2, 3))
+def _padded_on_device(array: Array, shape: tuple[int, ...], dtype: np.dtype, fill: int) -> Array:
+    if array.size == 0:
+        return jnp.full(shape, fill, dtype)
+    spare = (math.prod(shape) - array.size) // math.prod(array.shape[1:])
+    widths = [(0, spare)] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array.astype(dtype), widths, constant_values=fill).reshape(shape)
 
 
 def _from_jax(array: Any) -> bool:
@@ -142,7 +156,7 @@ def _from_jax(array: Any) -> bool:
 def _complete(entries: Any) -> bool:
     if is_traced(entries):
         return False
-    return entries.dtype.kind in "biu" or not np.isnan(entries.min(initial=0))
+    return entries.dtype.kind in "biu" or not math.isnan(entries.min(initial=0))
 
 
 def _pack_sparse(

@@ -1,87 +1,73 @@
 """Running a function of one batch on a mesh, and adding its results across processes."""
 
+import math
 from collections.abc import Callable
-from functools import cache, partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-
-from .._base.compiling import compiled
-from .._base.pytree import is_traced, under_jit
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from jax.sharding import AxisType, Mesh
 
 
-def on_own_mesh(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Let a fit's `mesh` argument overrule `jax.set_mesh`: each process computes by itself."""
+@dataclass(frozen=True)
+class Split:
+    """How samples are divided between devices.
 
-    @wraps(fit)
-    def call(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        mesh: Any = options.get("mesh")
-        if mesh is None or is_traced(args, options) or under_jit():
-            return fit(*args, **options)
-        with jax.set_mesh(None):
-            return fit(*args, **options)
+    Attributes:
+        mesh: A `Mesh`, or under a transformation an abstract one. Its axes are automatic.
+        axes: Those along which the samples lie.
+        by_process: Whether each process has samples of its own, for which this is its own mesh.
+    """
 
-    return call
+    mesh: Any
+    axes: tuple[str, ...]
+    by_process: bool = False
 
+    @classmethod
+    def over(cls, mesh: Mesh) -> Self:
+        """Use all of a mesh's axes."""
+        owners = {device.process_index for device in mesh.devices.flat}
+        if 1 < len(owners) < jax.process_count():
+            raise ValueError("mesh must hold devices of this process alone, or of every process.")
+        own = Mesh(mesh.local_devices, "samples") if len(owners) > 1 else mesh
+        return cls(automatic(own), own.axis_names, len(owners) > 1)
 
-def check_mesh(mesh: Mesh | None) -> None:
-    """Refuse a mesh that holds some of the other processes' devices, but not all of them."""
-    owners = set() if mesh is None else {device.process_index for device in mesh.devices.flat}
-    if 1 < len(owners) < jax.process_count():
-        raise ValueError("mesh must hold devices of this process alone, or of every process.")
+    @property
+    def size(self) -> int:
+        """The number of shards."""
+        return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
+    def run(self, function: Callable, shards: Any, shared: Any) -> tuple[Any, Any, Any]:
+        """Call `function(shard, shared)` on each device, for a new shard, rows, and terms to sum.
 
-def local_mesh(mesh: Mesh | None) -> Mesh | None:
-    """Return this process's part of a mesh. Samples are split over all of its axes."""
-    if mesh is None or not mesh.is_multi_process:
-        return mesh
-    return Mesh(mesh.local_devices, "samples")
+        The shards lie along a leading axis. The rows stay on their devices.
+        """
 
+        def on_device(shard: Any, shared: Any) -> tuple:
+            new, rows, terms = function(jax.tree.map(lambda leaf: leaf[0], shard), shared)
+            return jax.tree.map(lambda leaf: leaf[None], new), rows, jax.lax.psum(terms, self.axes)
 
-def run(
-    how: Callable, function: Callable, mesh: Mesh | None, batch: Any, args: tuple, often: bool
-) -> tuple[Any, Any, Any]:
-    """Call `how(batch, function, *args)` for a new batch, rows to join and terms to sum."""
-    return _program(function, often)(how, local_mesh(mesh), batch, args)
-
-
-@cache
-def _program(function: Callable, often: bool) -> Callable:
-    return compiled(partial(_run, function), (0, 1), like=function, often=often)
-
-
-def _run(function: Callable, how: Callable, mesh: Mesh | None, batch: Any, args: tuple) -> Any:
-    if mesh is None:
-        return how(batch, function, *args)
-
-    def on_device(shard: Any, args: tuple) -> tuple:
-        new, rows, terms = how(jax.tree.map(lambda leaf: leaf[0], shard), function, *args)
-        return (
-            jax.tree.map(lambda leaf: leaf[None], new),
-            jax.lax.all_gather(rows, mesh.axis_names, tiled=True),
-            jax.lax.psum(terms, mesh.axis_names),
-        )
-
-    split, whole = jax.P(mesh.axis_names), jax.P()
-    return jax.shard_map(
-        on_device,
-        mesh=mesh,
-        in_specs=(split, whole),
-        out_specs=(split, whole, whole),
-        check_vma=False,
-    )(batch, args)
+        split, whole = jax.P(self.axes), jax.P()
+        return jax.shard_map(
+            on_device,
+            mesh=self.mesh,
+            in_specs=(split, whole),
+            out_specs=(split, split, whole),
+            axis_names=set(self.mesh.abstract_mesh.auto_axes),
+            check_vma=False,
+        )(shards, shared)
 
 
-def across_processes(total: Any, mesh: Mesh | None) -> Any:
+def automatic(mesh: Any) -> Any:
+    """Return a mesh with automatic axes in the place of its explicit ones."""
+    kinds = (AxisType.Auto if kind == AxisType.Explicit else kind for kind in mesh.axis_types)
+    return mesh.update(axis_types=tuple(kinds))
+
+
+def across_processes(total: Any) -> Any:
     """Add up a pytree that each process holds, and give each the result."""
-    if mesh is None or not mesh.is_multi_process:
-        return total
     hosts = Mesh([jax.local_devices(i)[0] for i in range(jax.process_count())], "processes")
     split, whole = (jax.NamedSharding(hosts, spec) for spec in (jax.P("processes"), jax.P()))
     stacked = jax.tree.map(

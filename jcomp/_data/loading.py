@@ -11,16 +11,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from .._base import checks
-from .._base.pytree import is_traced, replicated, under_jit
+from .._base.compiling import compiled
+from .._base.pytree import is_traced, off_host, under_jit
 from .._base.sizes import chunk_entries, rounded_up
 from .._base.types import Chunked
 from .batches import Batch, as_block, pack, working_dtype
-from .devices import across_processes, check_mesh, local_mesh
+from .devices import Split, across_processes
 from .order import Order
-from .samples import Part, Samples
+from .passes import Part
+from .placement import split_of_input
+from .samples import Samples
 
 _BATCH_ENTRIES = 2**24  # the default size of a batch read from a memory map or an HDF5 dataset
 _PART_ENTRIES = 2**21  # non-zeros
@@ -38,7 +42,7 @@ def per_sample(name: str, values: Any) -> Any:
     if values is None:
         return None
     checks.in_range(name, values, 0)
-    values = replicated(jnp.asarray(values)) if is_traced(values) else np.asarray(values)
+    values = jnp.asarray(values) if is_traced(values) or off_host(values) else np.asarray(values)
     checks.shaped(values, (None,), f"{name} must hold one number a sample, so have shape (n,)")
     return values
 
@@ -64,7 +68,8 @@ def load(
             "An iterator can be read only once, and a fit needs several passes. "
             "Pass a function that returns a fresh iterator."
         )
-    check_mesh(mesh)
+    split = split_of_input.get() if mesh is None else Split.over(mesh)
+    clean = partial(_checked, clean)
     if batch_size is not None:
         batch_size = checks.whole("batch_size", batch_size, 1)
     extras = extras or {}
@@ -72,7 +77,7 @@ def load(
     if resident := not is_stream(data):
         data = as_block(data)
         whole = batch_size is None or data.shape[0] <= batch_size
-        resident = whole or is_traced(data) or under_jit()
+        resident = whole or is_traced(data) or under_jit() or (off_host(data) and bool(split))
     count = None if callable(data) else data.shape[0]
     if count is not None:
         _check_count(count, extras)
@@ -87,23 +92,40 @@ def load(
     shape, dtype = tuple(block.shape[1:]), np.dtype(dtype or working_dtype(block))
 
     before, own = 0, None if count is None else range(count)
-    if mesh is not None and mesh.is_multi_process:
+    if split is not None and split.by_process:
         count = sum(as_block(b).shape[0] for b in data()) if count is None else count
         mine = np.int32(count) * (np.arange(jax.process_count()) == jax.process_index())
-        counts = np.asarray(across_processes(mine, mesh))
+        counts = np.asarray(across_processes(mine))
         before, count = int(counts[: jax.process_index()].sum()), int(counts.sum())
         own = range(before, before + int(mine.sum()))
-    packer = partial(pack, dtype=dtype, mesh=local_mesh(mesh))
+    packer = partial(pack, dtype=dtype, split=split)
     known: dict[str, Any] = {"shape": shape, "dtype": dtype, "count": count, "own": own}
     if not resident:
         reader = _Reader(data, clean, packer, extras, shape, before, order or Order(None))
-        return Samples(source=reader, lengths=(), mesh=mesh, order=order, **known)
+        return Samples(source=reader, lengths=(), split=split, order=order, **known)
     block = clean(block, 0)
-    edges = [0, block.shape[0]] if mesh is not None or under_jit() else _edges(block)
-    parts = tuple(_packed(block, extras, edges, packer, before))
+    edges = [0, block.shape[0]] if split is not None or under_jit() else _edges(block)
+    parts = tuple(_packed(block, extras, edges, packer, before, exact=split is not None))
     return Samples(
-        source=parts, lengths=tuple(np.diff(edges).tolist()), mesh=mesh, order=None, **known
+        source=parts, lengths=tuple(np.diff(edges).tolist()), split=split, order=None, **known
     )
+
+
+def _checked(clean: Cleaner, block: Any, first: int) -> Any:
+    """Clean a block. One that is off the host is fetched only to name an entry that is bad."""
+    if not off_host(block):
+        return clean(block, first)
+    try:
+        clean(np.asarray(_extremes(block)), first)
+        return block
+    except ValueError:
+        pass
+    return clean(multihost_utils.process_allgather(block, tiled=True), first)
+
+
+@compiled
+def _extremes(block: Any) -> Any:
+    return jnp.stack([jnp.nanmin(block, 0), jnp.nanmax(block, 0)])
 
 
 def _edges(block: Any) -> list[int]:
@@ -116,11 +138,16 @@ def _edges(block: Any) -> list[int]:
 
 
 def _packed(
-    block: Any, extras: Any, edges: list[int], packer: Callable[..., Batch], before: int
+    block: Any,
+    extras: Any,
+    edges: list[int],
+    packer: Callable[..., Batch],
+    before: int,
+    exact: bool,
 ) -> Iterator[Part]:
-    """Pad the parts to one size, so that they share their programs."""
+    """Pad the parts to one size, so that they share their programs, unless it is to be `exact`."""
     rows, numbers = int(np.diff(edges).max()), before + np.arange(edges[-1])
-    rows = rows if is_traced(block) or under_jit() else rounded_up(rows)
+    rows = rows if exact or is_traced(block) or under_jit() else rounded_up(rows)
     if len(edges) == 2:
         yield _part(packer(block, extras, rows=rows, numbers=numbers))
         return
@@ -143,7 +170,6 @@ class _Reader:
     before: int  # how many samples the processes before this one hold
     order: Order
     rows: int = 0  # the largest batch so far: smaller ones are padded, and not compiled anew
-    count: int | None = None
 
     def __call__(self) -> Iterator[tuple[Part, int]]:
         start = 0
@@ -161,13 +187,13 @@ class _Reader:
             block = self.clean(block, start)
             yield _part(self.packer(block, extras, rows=self.rows, numbers=numbers)), rows
             start += rows
-        if self.count not in (None, start):
+        if self.order.count not in (None, start):
             raise ValueError(
-                f"The stream gave {self.count} samples and then {start}. "
+                f"The stream gave {self.order.count} samples and then {start}. "
                 "Each call must return a fresh iterator over the same samples."
             )
         _check_count(start, self.extras)
-        self.count = start
+        self.order.count = start
         self.order.end_pass()
 
     def _extras(self, start: int, stop: int) -> dict[str, Any]:

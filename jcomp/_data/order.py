@@ -20,6 +20,7 @@ class Order:
     def __init__(self, positional: str | None) -> None:
         self.positional = positional  # what the user has by position, so that no sample may move
         self.follows = positional is not None
+        self.count: int | None = None  # of the samples, once a pass has ended
         self.first: np.ndarray | None = None  # the checksums of that pass
         self.latest: list[np.ndarray] = []  # in that pass, the checksums; later, the numbers
         self.ranking = np.zeros(0, int)  # which sorts `first`

@@ -1,25 +1,25 @@
 """A data set as the estimators see it. They touch it in no other way, so each is written once."""
 
+import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from .._base.compiling import compiled
-from .._base.pytree import PyTree, is_traced, static
-from .devices import across_processes, run
+from .._base.pytree import PyTree, is_traced, off_host, static
+from .._base.sizes import chunk_entries, rounded_up
+from ..linalg import Dense
+from . import passes
+from .batches import padded_rows
+from .devices import Split, across_processes
 from .order import Order
+from .passes import Deferred, Part, Plan
 
-
-class Part(NamedTuple):
-    """A batch, or what `Samples.map` has made of one, with its samples' numbers."""
-
-    batch: Any
-    numbers: Int[Array, "..."]
+_CHUNK_ENTRIES = 2**22
 
 
 class Samples(PyTree):
@@ -34,16 +34,36 @@ class Samples(PyTree):
     dtype: np.dtype = static()
     count: int | None = static()  # over all processes; a stream has to be read for it
     own: range | None = static()  # the numbers of this process's samples, likewise
-    mesh: Mesh | None = static()
+    split: Split | None = static()
     order: Order | None = static()  # of a function's samples
-
-    @property
-    def _streamed(self) -> bool:
-        return callable(self.source)
+    chunk: int | None = static(default=None)
+    deferred: tuple[Deferred, ...] = ()
 
     @property
     def _several(self) -> bool:
         return len(self.lengths) != 1
+
+    @property
+    def _by_process(self) -> bool:
+        return self.split is not None and self.split.by_process
+
+    def counted(self) -> int:
+        """Return the number of samples. A stream must have been read once."""
+        return self.count or (self.order and self.order.count) or 0
+
+    def could_have(self, rows: int) -> bool:
+        """Tell whether so many rows, with or without padding, can be these samples'."""
+        if self.count is None:
+            return True
+        shards = 1 if self.split is None else self.split.size
+        return self.count <= rows <= max(rounded_up(self.count), self.count + shards - 1)
+
+    def check_resident(self) -> None:
+        """Refuse a stream, which a JAX transformation cannot read."""
+        if callable(self.source):
+            raise ValueError(
+                "A stream cannot be fitted under jit, vmap or grad: load it as an array."
+            )
 
     def follow_shuffles(self) -> bool:
         """From now on, keep each sample's number and row, whatever place a function gives it.
@@ -55,44 +75,72 @@ class Samples(PyTree):
         self.order.follows = True
         return True
 
-    def map(self, function: Callable[..., Any], *args: Any) -> Self:
-        """Replace each batch by the function's result: now if resident, else as it is read."""
+    def in_chunks(self) -> Self:
+        """From now on go through a large dense array a chunk at a time, and defer its maps.
+
+        That is for one that is traced or on a device, where no stream can bound the memory.
+        """
+        rows = max(1, chunk_entries(_CHUNK_ENTRIES) // 2 // math.prod(self.shape))
+        if callable(self.source) or self._several:
+            return self
+        ((batch, numbers),) = self.source
+        held = is_traced(batch.values) or off_host(batch.values.entries)
+        large = isinstance(batch.values, Dense) and numbers.shape[-1] > 2 * rows
+        return self.replace(chunk=rows) if held and large else self
+
+    def map(self, function: Callable[..., Any], *args: Any, keep: bool = False) -> Self:
+        """Replace each batch by the function's result: now if resident, else as it is read.
+
+        Samples that go `in_chunks` hold the result only if it is worth it to `keep`.
+        """
+        if self.chunk is not None and not keep:
+            return self.replace(deferred=(*self.deferred, Deferred(function=function, args=args)))
 
         def apply(part: Part) -> Part:
-            new, _, _ = run(_mapped, function, self.mesh, part.batch, args, self._several)
-            old = jax.tree.leaves(part.batch)
+            how = passes.mapped if self.chunk is None else passes.stored
+            new, old = self._run(how, function, part, args)[0], jax.tree.leaves(part.batch)
             new = jax.tree.map(lambda x: old[x.place] if _is_kept(x) else x, new, is_leaf=_is_kept)
             return part._replace(batch=new)
 
         if callable(source := self.source):
             return self.replace(source=lambda: ((apply(part), rows) for part, rows in source()))
-        return self.replace(source=tuple(map(apply, source)))
+        return self.replace(source=tuple(map(apply, source)), deferred=())
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         """Add up the function's results over all batches, devices and processes."""
-        return self._reduce(_summed, function, args)[1]
+        return self._reduce(passes.summed, function, args)[1]
 
-    def collect(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Join the function's results, which have one row a sample."""
-        return self._reduce(_collected, function, args)[0]
+    def collect(self, function: Callable[..., Any], *args: Any, padded: bool = False) -> Any:
+        """Join the function's results, which have one row a sample.
 
-    def collect_and_sum(self, function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+        If `padded`, rows of no weight may follow them, so that a few samples more compile nothing.
+        """
+        return self._reduce(passes.collected, function, args, padded)[0]
+
+    def collect_and_sum(
+        self, function: Callable[..., Any], *args: Any, padded: bool = False
+    ) -> tuple[Any, Any]:
         """Do both in one pass, for a function that returns (rows to join, terms to sum)."""
-        return self._reduce(_both, function, args)
+        return self._reduce(passes.both, function, args, padded)
 
     def take(self, numbers: Any, function: Callable[..., Any], *args: Any) -> Any:
         """Return the function's rows for the few samples with these numbers."""
-        return self._reduce(_taken, function, (numbers, *args))[1]
+        return self._reduce(passes.taken, function, (numbers, *args))[1]
 
-    def _reduce(self, how: Callable, function: Callable, args: tuple) -> tuple[Any, Any]:
-        pieces, total = [], None
-        source = self.source
+    def _run(self, how: Callable, function: Callable, part: Part, args: tuple) -> tuple:
+        plan = Plan(how, self.split, not (self._several or self._by_process), self.chunk)
+        return passes.program(function, self._several)(plan, part, self.deferred, args)
+
+    def _reduce(
+        self, how: Callable, function: Callable, args: tuple, padded: bool = False
+    ) -> tuple[Any, Any]:
+        pieces, total, source = [], None, self.source
+        if padded and isinstance(source, tuple) and not (self._several or self._by_process):
+            return self._run(how, function, source[0], args)[1:]
         for part, count in source() if callable(source) else zip(source, self.lengths, strict=True):
-            _, rows, terms = run(how, function, self.mesh, part, args, self._several)
-            if self._streamed and is_traced(terms):
-                raise ValueError(
-                    "A stream cannot be fitted under jit, vmap or grad: load it as an array."
-                )
+            _, rows, terms = self._run(how, function, part, args)
+            if is_traced(terms):
+                self.check_resident()
             pieces.append(jax.tree.map(lambda leaf, count=count: _first(leaf, count), rows))
             # Waiting for the batch before keeps at most two of them in memory.
             total = terms if total is None else _add(jax.block_until_ready(total), terms)
@@ -102,11 +150,13 @@ class Samples(PyTree):
         if self.own is not None and self.count != len(self.own):
             around = self.own.start, (self.count or 0) - self.own.stop
             rows = jax.tree.map(lambda x: np.pad(x, [around] + [(0, 0)] * (x.ndim - 1)), rows)
-        return across_processes((rows, total), self.mesh)
+        if self._by_process:
+            rows, total = across_processes((rows, total))
+        return jax.device_put(padded_rows(rows)) if padded else rows, total
 
 
 def first_rows(rows: Any, count: int) -> Any:
-    """Undo `padded_rows`."""
+    """Drop the rows that pad."""
     return jax.tree.map(lambda leaf: _joined(_first(leaf, count)), rows)
 
 
@@ -126,38 +176,5 @@ def _add(left: Any, right: Any) -> Any:
     return jax.tree.map(jnp.add, left, right)
 
 
-class _Kept(PyTree):
-    """Stands for an array that a function passed on as it was, and that a program would copy."""
-
-    place: int = static()  # among the batch's leaves
-
-
 def _is_kept(node: Any) -> bool:
-    return isinstance(node, _Kept)
-
-
-def _mapped(batch: Any, function: Callable, *args: Any) -> tuple:
-    kept = {id(leaf): _Kept(place=place) for place, leaf in enumerate(jax.tree.leaves(batch))}
-    return jax.tree.map(lambda leaf: kept.get(id(leaf), leaf), function(batch, *args)), None, None
-
-
-def _summed(part: Part, function: Callable, *args: Any) -> tuple:
-    return None, None, function(part.batch, *args)
-
-
-def _collected(part: Part, function: Callable, *args: Any) -> tuple:
-    return None, function(part.batch, *args), None
-
-
-def _both(part: Part, function: Callable, *args: Any) -> tuple:
-    return None, *function(part.batch, *args)
-
-
-def _taken(part: Part, function: Callable, numbers: Int[Array, " k"], *args: Any) -> tuple:
-    rows = (part.numbers[None] == numbers[:, None]).argmax(1)
-    here = (part.numbers[rows] == numbers) & (numbers >= 0)
-
-    def pick(leaf: Array) -> Array:
-        return jnp.where(here.reshape(-1, *[1] * (leaf.ndim - 1)), leaf[rows], 0)
-
-    return None, None, jax.tree.map(pick, function(part.batch, *args))
+    return isinstance(node, passes.Kept)

@@ -43,7 +43,7 @@ class Record(PyTree):
         if stops and not self.converged:
             yield Advice(
                 f"The fit had not converged after {self.steps} steps.",
-                "raise {steps}",
+                "set {steps} to several times that",
                 code="not_converged",
             )
         if count := empty.sum():

@@ -2,26 +2,33 @@
 
 With concrete data, Python drives the E-step's and the M-step's compiled functions. So it can read
 a stream, report progress and stop early, and no compiled program depends on the number of steps.
-Under a JAX transformation the same steps run in a `scan`, and do nothing once converged.
+Under a JAX transformation the same steps run in a `while_loop`, and their result is differentiated
+at its fixed point. Steps that are to be unrolled run in a `scan`, which idles once they converge.
 """
 
 import math
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._base import checks
 from .._base.advice import Advice
 from .._base.compiling import compiled
+from .._base.control import scan, updated_if, where, while_loop
 from .._base.pytree import PyTree, is_traced, static, under_jit
 from .._base.types import Scalar
 from .._data import Samples
+from .implicit import at_fixed_point
 from .results import Callback, Progress, Record
 from .starts import Take, Watched, unwatched
 
 Params = TypeVar("Params")
+
+_MOST_STEPS = 200
 
 
 class Algorithm(Protocol[Params]):
@@ -45,6 +52,21 @@ class Algorithm(Protocol[Params]):
     def searching(self, params: Params, /) -> Any:
         """Tell whether the last step annealed or was turned down, so that its gain is no sign."""
 
+    def turned_down(self, better: Params, /) -> Any:
+        """Tell whether the M-step went back on an extrapolation that had lowered the objective."""
+
+    def steps_alone(self) -> Self:
+        """Return the algorithm without what only a start reads."""
+
+    def point_of(self, params: Params, /) -> Any:
+        """Return all that a plain step changes, as free real arrays of about unit size."""
+
+    def at(self, params: Params, point: Any, /) -> Params:
+        """Undo `point_of`."""
+
+    def plain_step(self, samples: Samples, params: Params, /) -> tuple[Any, Array, Array]:
+        """Return the point after a step with no guard, the log-likelihood, and the penalty."""
+
 
 class Schedule(PyTree):
     """How long to run."""
@@ -53,6 +75,15 @@ class Schedule(PyTree):
     restarts: int = static()
     count: Scalar  # of samples: the records are means
     tol: Scalar  # in nats a sample
+    derivative: Literal["implicit", "unrolled", None] = static()
+
+
+def steps_of(steps: int | None, tol: Scalar) -> tuple[int, Literal["implicit", "unrolled"]]:
+    """Check a fit's options. Return the most steps, and how they are to be differentiated."""
+    checks.in_range("tol", tol, 0)
+    if steps is None:
+        return _MOST_STEPS, "implicit" if is_traced(tol) or tol > 0 else "unrolled"
+    return checks.whole("steps", steps, 1), "unrolled"
 
 
 def run(
@@ -73,32 +104,33 @@ def run(
         raise ValueError(
             "checkpoint, callback and resume need concrete data: call fit outside jit."
         )
-    if schedule.restarts == 1:
-        return _scan(algorithm, samples, schedule, 0)
-    every, records = jax.lax.map(
-        lambda restart: _scan(algorithm, samples, schedule, restart), jnp.arange(schedule.restarts)
-    )
-    finals, best = records.log_likelihood[:, -1], records.objective[:, -1].argmax()
-    params, record = jax.tree.map(lambda leaf: leaf[best], (every, records))
-    return params, record.replace(restarts=finals)
+    samples.check_resident()
+    return _traced(algorithm, samples, schedule)
 
 
 @compiled
 def _judge(
-    algorithm: Algorithm, params: Any, total: Array, count: Scalar, tol: Scalar, before: Any
+    algorithm: Algorithm, params: Any, better: Any, total: Array, limits: tuple, before: tuple
 ) -> tuple[Array, Array, Array]:
-    objective = (total - algorithm.penalty(params)) / count
-    converged = (objective - before < tol) & (tol > 0)  # approximate steps can end by falling
-    return total / count, objective, converged & jnp.logical_not(algorithm.searching(params))
+    (count, tol), back = limits, algorithm.turned_down(better)
+    found = total / count, (total - algorithm.penalty(params)) / count
+    converged = (abs(found[1] - before[1]) < tol) & jnp.logical_not(
+        back | algorithm.searching(params)
+    )
+    return *where(back, before, found), converged
 
 
 def _step(
-    algorithm: Algorithm, samples: Samples, schedule: Schedule, params: Any, before: Any
+    algorithm: Algorithm, samples: Samples, schedule: Schedule, params: Any, before: tuple
 ) -> tuple[Any, Array, Array, Array]:
-    """Measure parameters and improve them: (better ones, log-likelihood, objective, converged)."""
+    """Measure parameters and improve them: (better ones, log-likelihood, objective, converged).
+
+    `before` holds the last log-likelihood and objective, which stand if these are turned down.
+    """
     total, statistics = algorithm.e_step(samples, params)
     better = algorithm.m_step(samples, params, statistics)
-    return better, *_judge(algorithm, params, total, schedule.count, schedule.tol, before)
+    limits = schedule.count, schedule.tol
+    return better, *_judge(algorithm.steps_alone(), params, better, total, limits, before)
 
 
 def _restarts(
@@ -140,7 +172,11 @@ def _climb(
     """Take steps until converged. One last E-step measures the parameters that are returned."""
     while True:
         params = progress.model
-        before = np.append(np.array(-np.inf, samples.dtype), progress.objective)[-1]
+        worst, records = (
+            np.array(-np.inf, samples.dtype),
+            (progress.log_likelihood, progress.objective),
+        )
+        before = tuple(np.append(worst, record)[-1] for record in records)
         better, likelihood, objective, converged = _step(
             algorithm, samples, schedule, params, before
         )
@@ -167,38 +203,88 @@ def _climb(
         "restarts": progress.log_likelihood[-1:],
         "valid": np.True_,
     }
+    params = better if algorithm.turned_down(better) else params
     return params, Record(**jax.device_put(record))
 
 
-def _scan(
+@jax.jit
+def _traced(algorithm: Algorithm, samples: Samples, schedule: Schedule) -> tuple[Any, Record]:
+    """Do as `_restarts` does, in JAX."""
+    given = algorithm, samples, schedule
+    if schedule.derivative != "unrolled":
+        given = jax.lax.stop_gradient(given)
+    if schedule.restarts == 1:
+        params, record = _traced_climb(*given, 0)
+    else:
+        every = jax.lax.map(partial(_traced_climb, *given), jnp.arange(schedule.restarts))
+        finals, best = every[1].log_likelihood[:, -1], every[1].objective[:, -1].argmax()
+        params, record = jax.tree.map(lambda leaf: leaf[best], every)
+        record = record.replace(restarts=finals)
+    if schedule.derivative != "implicit":
+        return params, record
+
+    inputs = algorithm.steps_alone(), samples, params, schedule.count
+    finals = record.log_likelihood[-1], record.objective[-1]
+    point, finals = at_fixed_point(_plain_step, inputs, algorithm.point_of(params), finals)
+    ended = jnp.arange(schedule.steps) >= record.steps - 1
+    return algorithm.at(params, point), record.replace(
+        log_likelihood=jnp.where(ended, finals[0], record.log_likelihood),
+        objective=jnp.where(ended, finals[1], record.objective),
+    )
+
+
+@jax.jit
+def _plain_step(inputs: tuple, point: Any) -> tuple[Any, tuple[Array, Array]]:
+    algorithm, samples, params, count = inputs
+    point, total, penalty = algorithm.plain_step(samples, algorithm.at(params, point))
+    return point, (total / count, (total - penalty) / count)
+
+
+class _Climb(NamedTuple):
+    params: Any
+    measures: Float[Array, " 2"]  # the log-likelihood and the objective
+    converged: Array
+    rounds: Array  # one more than the steps, since the last only measures
+
+
+def _traced_climb(
     algorithm: Algorithm, samples: Samples, schedule: Schedule, restart: int | Array
 ) -> tuple[Any, Record]:
-    """Run `_climb` as a scan. The backward pass keeps each step's parameters and nothing more."""
+    """Do as `_climb` does, in JAX. An unrolled backward pass keeps only each step's parameters."""
 
-    def advance(state: tuple, step: Array) -> tuple:
-        params, _, before, _, _ = state
-        better, likelihood, objective, converged = _step(
-            algorithm, samples, schedule, params, before
+    def unfinished(state: _Climb) -> Array:
+        failed = (state.rounds > 0) & ~jnp.isfinite(state.measures[1])
+        return ~(state.converged | failed) & (state.rounds <= schedule.steps)
+
+    def advance(state: _Climb) -> _Climb:
+        better, *measures, converged = _step(
+            algorithm, samples, schedule, state.params, tuple(state.measures)
         )
-        stay = converged | (step == schedule.steps)
-        params = jax.tree.map(lambda old, new: jnp.where(stay, old, new), params, better)
-        return params, likelihood, objective, converged, step
+        new = _Climb(better, jnp.stack(measures), converged, state.rounds + 1)
+        going = unfinished(new) | algorithm.turned_down(better)
+        return new._replace(params=where(going, better, state.params))
 
     @jax.checkpoint
-    def body(state: tuple, step: Array) -> tuple[tuple, tuple]:
-        state = jax.lax.cond(state[3], lambda state, _: state, advance, state, step)
-        return state, state[1:3]
+    def unrolled(state: _Climb, _: None) -> tuple[_Climb, Array]:
+        state = updated_if(unfinished(state), advance, state)
+        return state, state.measures
 
-    worst = jnp.array(-jnp.inf, samples.dtype)
-    params = algorithm.init(samples, restart, unwatched)
-    state = (params, worst, worst, jnp.array(False), jnp.int32(0))
-    steps = jnp.arange(schedule.steps + 1, dtype=jnp.int32)
-    (params, *_, converged, taken), (likelihoods, objectives) = jax.lax.scan(body, state, steps)
-    return params, Record(
-        log_likelihood=likelihoods[1:],
-        objective=objectives[1:],
-        converged=converged,
-        steps=taken,
-        restarts=likelihoods[-1:],
-        valid=jnp.isfinite(objectives[-1]),
+    def recorded(both: tuple[_Climb, Array]) -> tuple[_Climb, Array]:
+        state, later = advance(both[0]), jnp.arange(schedule.steps + 1) >= both[0].rounds
+        return state, jnp.where(later[:, None], state.measures[None], both[1])
+
+    params, worst = algorithm.init(samples, restart, unwatched), jnp.full(2, -np.inf, samples.dtype)
+    state = _Climb(params, worst, jnp.array(False), jnp.int32(0))
+    if schedule.derivative == "unrolled":
+        state, records = scan(unrolled, state, length=schedule.steps + 1)
+    else:
+        records = jnp.zeros((schedule.steps + 1, 2), samples.dtype)
+        state, records = while_loop(lambda both: unfinished(both[0]), recorded, (state, records))
+    return state.params, Record(
+        log_likelihood=records[1:, 0],
+        objective=records[1:, 1],
+        converged=state.converged,
+        steps=state.rounds - 1,
+        restarts=records[-1:, 0],
+        valid=jnp.isfinite(records[-1, 1]),
     )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from .._base.control import iterate
 
 
 def most_missed(
@@ -15,7 +16,7 @@ def most_missed(
     They go one at a time, since of two twins neither is missed until the other has gone.
     """
 
-    def drop(_: int, kept: Bool[Array, " c"]) -> Bool[Array, " c"]:
+    def drop(kept: Bool[Array, " c"]) -> Bool[Array, " c"]:
         return kept.at[jnp.where(kept, losses(kept), jnp.inf).argmin()].set(False)
 
-    return jax.lax.fori_loop(0, count - count // 2, drop, jnp.ones(count, bool))
+    return iterate(drop, jnp.ones(count, bool), count - count // 2)

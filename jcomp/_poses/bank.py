@@ -8,12 +8,12 @@ import math
 from functools import partial
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
+from .._base.control import transposed
 from .._base.pytree import static
 from ..linalg import matmul
 from ..transforms import Transforms
@@ -73,8 +73,7 @@ class Banked(Sliding):
     ) -> Float[Array, "f c q"]:
         """Transpose that product."""
         shape = *amounts.shape[:2], self.frames.indices.shape[1]
-        filters = jax.ShapeDtypeStruct(shape, amounts.dtype)
-        return jax.linear_transpose(lambda each: self.correlate(each, images), filters)(amounts)[0]
+        return transposed(lambda each: self.correlate(each, images), shape, amounts)
 
     def seen(self, maps: Float[Array, "f c q"]) -> Float[Array, "f c w"]:
         """Multiply the maps by the windows, which spares copying them for each row."""

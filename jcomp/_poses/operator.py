@@ -10,10 +10,10 @@ import abc
 import math
 from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
+from .._base.control import transposed
 from ..linalg import einsum
 from ..transforms import Transforms
 from .windows import Windows
@@ -52,8 +52,8 @@ class Poses(Windows):
         self, filters: Float[Array, "f c q"], amounts: Float[Array, "f c n s"]
     ) -> Float[Array, "n p"]:
         """Add up the filters on the sensor, multiplied by amounts: the other transpose."""
-        images = jax.ShapeDtypeStruct((amounts.shape[2], len(self.usable)), amounts.dtype)
-        return jax.linear_transpose(lambda each: self.correlate(filters, each), images)(amounts)[0]
+        shape = amounts.shape[2], len(self.usable)
+        return transposed(lambda each: self.correlate(filters, each), shape, amounts)
 
     @property
     def entries(self) -> int:

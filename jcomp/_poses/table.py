@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import jax
 from jaxtyping import Array, Float
 
 from ..linalg import matmul
@@ -42,4 +43,6 @@ class Tabled(Poses):
     ) -> Float[Array, "f c q"]:
         """Multiply the amounts by the images."""
         f, c, n, _ = amounts.shape
-        return matmul(amounts.reshape(f * c, n), images).reshape(f, c, images.shape[1])
+        # XLA's GPU compiler fails where it fuses a large product with the transposes that follow.
+        sums = jax.lax.optimization_barrier(matmul(amounts.reshape(f * c, n), images))
+        return sums.reshape(f, c, images.shape[1])

@@ -16,7 +16,7 @@ import scipy
 from jaxtyping import Array, Float, Int
 
 from .._base.pytree import PyTree, static
-from ..linalg import einsum, matmul
+from ..linalg import einsum, largest, matmul
 from ..transforms import Transforms, splines
 from ..transforms.maps import center, inverse
 from ..transforms.splines import Places
@@ -86,7 +86,9 @@ class Motion(PyTree):
         """Return about how many pixels a motion moves the farthest point."""
         shift, amounts, knots = self._split(theta)
         radius = max(self.transforms.shape) / 2
-        return abs(shift).max() + radius * abs(amounts).sum() + jnp.append(abs(knots), 0).max()
+        return (
+            largest(abs(shift)) + radius * abs(amounts).sum() + largest(jnp.append(abs(knots), 0))
+        )
 
     def to_sensor(self, member: Int[Array, ""], theta: Float[Array, " t"]) -> Places:
         """Return where on the sensor each latent pixel lands."""

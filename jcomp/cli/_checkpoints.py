@@ -87,8 +87,8 @@ class Checkpoints:
         show(
             f"start {progress.restart + 1}, seeding step {progress.start_step}"
             if progress.start_step
-            else f"start {progress.restart + 1}, step {progress.step} of at most "
-            f"{self.command.steps}, objective {progress.objective[-1]:.7g}"
+            else f"start {progress.restart + 1}, step {progress.step}, "
+            f"objective {progress.objective[-1]:.7g}"
         )
         if time.monotonic() >= self.due:
             self._save()

@@ -135,8 +135,8 @@ class _Iterative(FitCommand):
     """The angles run this far each way. By default they fill a whole turn."""
     flips: bool = False
     """Also try each sample reversed from left to right."""
-    steps: int = 200
-    """The most steps of the fit."""
+    steps: int | None = None
+    """The most steps of the fit, which are then plain. By default, up to 200 accelerated ones."""
     aligned: bool = False
     """Also write the aligned data."""
     crop: bool = False

@@ -6,7 +6,7 @@ and `fit` reaches the same result without a p×p matrix.
 """
 
 from .diagnostics import Info, Noise
-from .fitting import fit
+from .fitting import equalize, fit
 from .inference import covariance, denoise, scores
 from .model import Model
 from .shrinkage import shrink_eigenvalues
@@ -22,6 +22,7 @@ __all__ = [
     "covariance",
     "debias",
     "denoise",
+    "equalize",
     "estimate_theta",
     "fit",
     "fit_steerable",

@@ -19,13 +19,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.compiling import compiled, seldom
-from .._base.control import branch, if_needed, repeat
+from .._base.control import branch, if_needed, repeat, scan, updated_if
 from .._base.pytree import PyTree
 from .._counts import Counts
 from .._counts.loading import measure
 from .._counts.moments import Design, FeatureMoments
 from .._counts.residuals import Squares
-from .._data import Samples, padded_rows
+from .._data import ByRow, Samples
 from ..linalg import Eigenpairs, safe_divide, safe_sqrt
 from .noise import NoiseProfile, ResidualSquares, RowSums, residual_squares
 from .outliers import OutlierTest, excesses, limit_for, without
@@ -48,7 +48,6 @@ class NoiseEstimate(PyTree):
     """What one pass found. Factors are relative to the family's noise."""
 
     uneven: Bool[Array, ""]  # whether the noise calls for the factors
-    samples: Int[Array, ""]  # padding follows them
     sample_weights: Float[Array, " n"]
     feature_noise: Float[Array, " p"]
     level: Float[Array, ""]  # of the features' noise, wild ones aside
@@ -84,7 +83,6 @@ def _conclude(
     inverse_theta = declared + safe_divide(level - 1, down.mean(left.brightness))
     return NoiseEstimate(
         uneven=possible & (verdict.rise > tolerated),
-        samples=rows.present.sum(),
         sample_weights=_weights(left, factors.sample_noise),
         feature_noise=_feature_factors(factors, moments),
         level=level,
@@ -107,7 +105,7 @@ def _settled(left: ResidualSquares, usual: Float[Array, ""]) -> tuple[NoiseProfi
         return (found := fixed.profile(used, wary=last)).bulk, (used, found)
 
     fixed, usual = jax.lax.stop_gradient((left, usual))
-    _, (used, trail) = jax.lax.scan(again, jnp.zeros_like(usual), jnp.arange(4) == 3)
+    _, (used, trail) = scan(again, jnp.zeros_like(usual), jnp.arange(4) == 3)
     verdict, factors = (jax.tree.map(itemgetter(i), trail) for i in (-2, -1))
     return verdict, _derived(left, used[-1], factors)
 
@@ -149,13 +147,14 @@ def _understated(left: ResidualSquares) -> Float[Array, " k"]:
     """
     rows, moments = left.rows, left.moments
     exposure = rows.sizes * rows.observed**2
-    lost = (safe_divide((rows.weights * exposure).sum(), exposure.sum()) / rows.weights - 1)[
-        :, None
-    ]
-    lost *= left.across.live[:, None]
+    across, counts = left.across, left.across.counts[:, None]
+    usual = safe_divide(across.total(rows.precisions * exposure), across.total(exposure))
+    lost = (usual / rows.precisions - 1)[:, None]
     noise = edge(moments.gamma) / moments.count  # the most that it adds to a squared score
-    error = 2 * safe_sqrt((lost**2 * rows.squares * noise).sum(0))
-    share = safe_divide((lost * (rows.squares - noise)).sum(0) - 3 * error, left.down.values)
+    error = 2 * safe_sqrt((counts * lost**2 * rows.squares * noise).sum(0))
+    share = safe_divide(
+        (counts * lost * (rows.squares - noise)).sum(0) - 3 * error, left.down.values
+    )
     return 1 + jnp.maximum(share - 0.25, 0)
 
 
@@ -183,6 +182,7 @@ class Spectrum(PyTree):
     pairs: Eigenpairs
     noise: NoiseEstimate  # around these pairs
     sample_weights: Float[Array, " n"]
+    outlier_test: OutlierTest  # by which entries were set aside
     equalized: Array
     outlier_limit: Float[Array, ""]  # 0 if no entry was set aside
     outliers: Int[Array, ""]
@@ -201,7 +201,10 @@ def published(
         "outliers": np.int32(0),
         "outlier_places": np.full((_LISTED, 2), -1, np.int32),
     }
-    return Spectrum(moments=moments, pairs=pairs, noise=found, **jax.device_put(untouched))
+    test = found.outlier_test.replace(limit=jax.device_put(np.array(np.inf, residuals.dtype)))
+    return Spectrum(
+        moments=moments, pairs=pairs, noise=found, outlier_test=test, **jax.device_put(untouched)
+    )
 
 
 def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) -> Spectrum:
@@ -212,11 +215,13 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
         weights, inflation, test = _corrections(before.noise, weighted, tested)
         found = branch(
             tested,
-            lambda: _list(padded_rows(counts.collect(_worst, test)), test),
+            lambda: _list(counts.collect(_worst, test, padded=True), test),
             lambda: (before.outlier_limit, before.outliers, before.outlier_places),
         )
         needed = if_needed(found[1], lambda: test, lambda: None)
-        residuals, moments = measure(counts.map(_mended, weights, needed), design)
+        residuals, moments = measure(
+            counts.map(_mended, ByRow(rows=weights), needed, keep=True), design
+        )
         moments = moments.replace(inflation=inflation)
         pairs = solver.widened.loosened(last).solve(residuals, moments)
         return Spectrum(
@@ -224,12 +229,21 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
             pairs=pairs.replace(passes=before.pairs.passes + pairs.passes),
             noise=estimate_noise(residuals, moments, pairs, solver.kept),
             sample_weights=weights,
+            outlier_test=test,
             equalized=before.noise.uneven,
             **dict(zip(("outlier_limit", "outliers", "outlier_places"), found, strict=True)),
         )
 
-    rounds = partial(repeat, one_round, first, _ROUNDS, for_derivatives=1)
-    return branch(first.noise.uneven, rounds, lambda: first)
+    rounds = partial(repeat, one_round, plans=_ROUNDS, for_derivatives=1)
+    return updated_if(first.noise.uneven, rounds, first)
+
+
+def mended_residuals(counts: Samples, spectrum: Spectrum) -> Samples:
+    """Return the data whose spectrum this is."""
+    mended = counts.map(
+        _mended, ByRow(rows=spectrum.sample_weights), spectrum.outlier_test, keep=True
+    )
+    return measure(mended, spectrum.moments.design)[0]
 
 
 @compiled
@@ -244,9 +258,9 @@ def _corrections(
     return weights, inflation, found.outlier_test.replace(limit=limit)
 
 
-def _mended(counts: Counts, weights: Float[Array, " all"], test: OutlierTest | None) -> Counts:
+def _mended(counts: Counts, weights: Float[Array, " n"], test: OutlierTest | None) -> Counts:
     counts = counts if test is None else without(counts, excesses(counts, test))
-    return counts.replace(weights=weights[counts.index])
+    return counts.replace(precisions=weights)
 
 
 def _worst(counts: Counts, test: OutlierTest) -> Float[Array, "n 3"]:

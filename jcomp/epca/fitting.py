@@ -14,26 +14,28 @@ from .._base import checks
 from .._base.compiling import compiled, seldom
 from .._base.types import Data, Key, Sizes
 from .._counts.loading import check_rank, measure, random_start, read
-from .._data import first_rows, on_own_mesh
+from .._counts.moments import FeatureMoments
+from .._data import Samples, first_rows, over_samples
 from ..families import Family
 from ..linalg import Eigenpairs
 from .bright import find_bright
 from .diagnostics import Info, Noise
-from .equalizing import Spectrum, equalized, published
+from .equalizing import Spectrum, equalized, mended_residuals, published
 from .loading import check_options
 from .model import Model
 from .shrinkage import Shrinker, edge
 from .spectrum import Solver, noise_edge
-from .stages import spikes_of
+from .stages import Estimate, covariance_of, spikes_of
 from .summary import dispersion, summarize
 
 _SPARE = 6  # components beyond the rank, at least, that the noise is measured without
 _FIRST_REACH = 32  # pairs that an automatic rank looks at first: they cost no more than ten
+_MOST_PASSES = 200
 _TOL = {"float32": 1e-3, "float64": 1e-8}
 _SLACK = 9.0  # near the edge, sampling leaves a vector far less sure than the solver does
 
 
-@on_own_mesh
+@over_samples
 def fit(
     counts: Data,
     family: Family,
@@ -42,10 +44,11 @@ def fit(
     size_factors: Sizes = None,
     key: Key | None = None,
     mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     shrinker: Shrinker = "operator",
     max_rank: int = 50,
     tol: float | None = None,
-    max_passes: int = 200,
+    max_passes: int = _MOST_PASSES,
     batch_size: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> tuple[Model, Info]:
@@ -69,6 +72,8 @@ def fit(
             total. Samples of size 0 do not count.
         key: Seeds the eigensolver. Without one, the result is deterministic.
         mask: Of `shape`: False at features to ignore, whatever they hold.
+        weights: `(n,)`: how many samples each one counts for. 0 leaves it out, which lets unequal
+            sets be padded for `vmap`.
         shrinker: `"operator"`, `"frobenius"`, `"stein"` or a function: see `shrink_eigenvalues`.
         max_rank: The most components that `rank=None` keeps.
         tol: The eigensolver's relative residual: by default 1e-3 in float32 and 1e-8 in float64,
@@ -95,28 +100,13 @@ def fit(
     key = checks.random_key(key)
     max_passes = checks.whole("max_passes", max_passes, 1)
     checks.in_range("tol", tol or 0, 0)
-    samples, design = read(counts, family, size_factors, mask, batch_size=batch_size, mesh=mesh)
+    samples, design = read(
+        counts, family, size_factors, mask, weights=weights, batch_size=batch_size, mesh=mesh
+    )
     residuals, moments = measure(samples, design)
     most = check_rank(rank, residuals, moments, key)
-    accuracy = (_TOL[samples.dtype.name], _SLACK) if tol is None else (float(tol), 0.0)
-
-    def solver_for(wanted: int) -> Solver:
-        kept = min(max(wanted + _SPARE, 16), math.prod(samples.shape))
-        return Solver(
-            rank=max(wanted, 1),
-            kept=kept,
-            max_passes=max_passes,
-            tol=accuracy[0],
-            slack=accuracy[1],
-            start=random_start(key, samples, kept),
-        )
-
-    def spectrum_of(pairs: Eigenpairs, solver: Solver) -> Spectrum:
-        first = published(residuals, moments, pairs, solver)
-        if samples.order is not None and first.noise.uneven and samples.follow_shuffles():
-            first = published(residuals, moments, pairs, solver)
-        return equalized(samples, design, first, solver)
-
+    solver_for = partial(_solver, samples, key, tol, max_passes)
+    spectrum_of = partial(_spectrum, samples, residuals, moments)
     wanted, spectrum = min(max_rank + 1, most) if rank is None else rank, None
     if rank is None and wanted > _FIRST_REACH:
         solver = solver_for(_FIRST_REACH)
@@ -132,10 +122,75 @@ def fit(
         rank, capped = min(above, max_rank), above > max_rank
     model, info = _finish(spectrum, solver, chosen, capped, rank, shrinker)
     assert info.noise is not None
-    count = samples.count or int(spectrum.noise.samples)  # a stream had to be read for it
-    info = info.replace(noise=info.noise.replace(samples=first_rows(info.noise.samples, count)))
+    by_sample = first_rows(info.noise.samples, samples.counted())
+    info = info.replace(noise=info.noise.replace(samples=by_sample))
     checks.announce(info)
     return model.replace(family=family), info
+
+
+@over_samples
+def equalize(
+    counts: Data,
+    family: Family,
+    rank: int,
+    *,
+    size_factors: Sizes = None,
+    key: Key | None = None,
+    mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Estimate:
+    """Return the sample covariance as `fit` sees it. The arguments are `fit`'s.
+
+    It takes the place of `sample_covariance` as the first stage. If the noise that the top
+    components leave differs between samples or features, they are weighed by it, and outlying
+    entries are set aside. The later stages then also treat bright features as `fit` does.
+
+    Examples:
+        >>> import numpy as np
+        >>> from jcomp import epca, families
+        >>> rng = np.random.default_rng(0)
+        >>> counts = rng.poisson(3 + rng.uniform(-2, 2, (300, 1)) * np.sin(np.arange(50)))
+        >>> whitened = epca.homogenize(epca.debias(epca.equalize(counts, families.Poisson(), 1)))
+        >>> last = epca.scale(epca.heterogenize(epca.shrink(whitened, 1)))
+        >>> model, _ = epca.fit(counts, families.Poisson(), 1)
+        >>> bool(np.allclose(last.variances, model.variances, rtol=1e-4))
+        True
+    """
+    rank, key = checks.whole("rank", rank, 1), checks.random_key(key)
+    samples, design = read(counts, family, size_factors, mask, weights=weights)
+    residuals, moments = measure(samples, design)
+    check_rank(rank, residuals, moments, key)
+    solver = _solver(samples, key, None, _MOST_PASSES, rank)
+    spectrum = _spectrum(samples, residuals, moments, solver.solve(residuals, moments), solver)
+    estimate = covariance_of(mended_residuals(samples, spectrum), spectrum.moments)
+    return estimate.replace(_limit=_limit(spectrum, False), _gain=spectrum.noise.understated)
+
+
+def _solver(samples: Samples, key: Any, tol: float | None, max_passes: int, rank: int) -> Solver:
+    kept = min(max(rank + _SPARE, 16), math.prod(samples.shape))
+    return Solver(
+        rank=max(rank, 1),
+        kept=kept,
+        max_passes=max_passes,
+        tol=_TOL[samples.dtype.name] if tol is None else float(tol),
+        slack=_SLACK if tol is None else 0.0,
+        start=random_start(key, samples, kept),
+    )
+
+
+def _spectrum(
+    samples: Samples, residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, solver: Solver
+) -> Spectrum:
+    first = published(residuals, moments, pairs, solver)
+    if samples.order is not None and first.noise.uneven and samples.follow_shuffles():
+        first = published(residuals, moments, pairs, solver)
+    return equalized(samples, moments.design, first, solver)
+
+
+def _limit(spectrum: Spectrum, chosen: Any) -> Array:
+    """Return what an eigenvalue must pass: for the published estimator, the large-n edge."""
+    departs = spectrum.equalized | find_bright(spectrum.moments.effective_noise).any()
+    return jnp.where(chosen | departs, spectrum.noise.threshold, edge(spectrum.moments.gamma))
 
 
 def _above(pairs: Eigenpairs, limit: Array) -> int:
@@ -149,9 +204,7 @@ def _finish(
 ) -> tuple[Model, Info]:
     moments, pairs, found = spectrum.moments, spectrum.pairs, spectrum.noise
     shape, values = moments.design.shape, pairs.values[: max(rank, 1)]
-    # Only the published estimator goes by the limit that the edge has in large samples.
-    departs = spectrum.equalized | find_bright(moments.effective_noise).any()
-    limit = jnp.where(chosen | departs, found.threshold, edge(moments.gamma))
+    limit = _limit(spectrum, chosen)
     used = values > limit
     vectors, gain = pairs.vectors[:, : len(values)], found.understated[: len(values)]
     spikes = spikes_of(moments, values * used, vectors, shrinker, gain)

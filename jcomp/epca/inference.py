@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from .._base import checks
 from .._base.compiling import compiled
-from .._base.control import branch, if_needed
+from .._base.control import branch, if_needed, unless_idle
 from .._base.types import Data, Scalar, Sizes
 from .._counts import (
     Counts,
@@ -23,7 +23,7 @@ from .._counts import (
     sizing_of,
 )
 from .._counts.residuals import Residuals
-from .._data import Batch
+from .._data import Batch, for_each_sample
 from ..families import declared
 from ..linalg import Matrix, matmul, orthonormalize, safe_divide, safe_sqrt, solve_spd
 from .model import Model
@@ -41,6 +41,7 @@ def covariance(model: Model) -> Float[Array, "p p"]:
     return matmul(rows.T * model.variances[None], rows)
 
 
+@for_each_sample
 def scores(
     model: Model, counts: Data, *, size_factors: Sizes = None, in_sample: bool = False
 ) -> Float[Array, "n rank"]:
@@ -66,6 +67,7 @@ def _scores(counts: Counts, model: Model, in_sample: Any) -> Float[Array, "n k"]
     return factors(counts, model, loadings, model.noise.ravel()) * (deviations / lean)[None]
 
 
+@for_each_sample
 def denoise(
     model: Model,
     counts: Data,
@@ -200,7 +202,7 @@ def factors(
         return gram - lost.swapaxes(0, 1)
 
     if missing is not None:
-        gram = jax.lax.cond(missing.entries.any(), less_the_missing, lambda _: gram, missing)
+        gram = unless_idle(missing.entries.any(), partial(less_the_missing, missing), lambda: gram)
     identity = jnp.eye(rank, dtype=gram.dtype)[None]
     return solve_spd(identity + counts.sizes[:, None, None] * gram, evidence)
 

@@ -13,11 +13,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
+from .._base.control import iterate
 from .._base.pytree import PyTree
 from .._counts import in_totals
 from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals, Squares
-from .._data import Samples, padded_rows
+from .._data import Samples
 from ..linalg import Eigenpairs, matmul, safe_divide
 from .bright import find_bright
 from .shrinkage import edge
@@ -33,7 +34,7 @@ _HEAVY = 20  # the kurtosis from which a feature's squares are too erratic to co
 class Lines(PyTree):
     """The columns or the rows, and their parts in the top components."""
 
-    live: Bool[Array, " m"]
+    counts: Float[Array, " m"]  # how many like lines each stands for; 0 if it does not count
     length: Float[Array, ""]  # of a line
     shares: Float[Array, "m k"]  # the squares of the components' unit vectors
     values: Float[Array, " k"]  # their eigenvalues
@@ -42,13 +43,22 @@ class Lines(PyTree):
     rounding: Float[Array, " m"]  # the most that rounding may have done to it
 
     @property
+    def live(self) -> Bool[Array, " m"]:
+        """Which lines count."""
+        return self.counts > 0
+
+    def total(self, values: Float[Array, " m"]) -> Float[Array, ""]:
+        """Add up over the lines that count."""
+        return jnp.where(self.live, self.counts * values, 0).sum()
+
+    @property
     def ratio(self) -> Float[Array, ""]:
         """The number of lines over their length."""
-        return self.live.sum() / self.length
+        return self.counts.sum() / self.length
 
     def mean(self, values: Float[Array, " m"]) -> Float[Array, ""]:
         """Average over the lines that count."""
-        return jnp.where(self.live, values, 0).sum() / jnp.maximum(self.live.sum(), 1)
+        return self.total(values) / jnp.maximum(self.counts.sum(), 1)
 
     def relative(self, values: Float[Array, " m"]) -> Float[Array, " m"]:
         """Divide by the average, in which a few wild lines count for little."""
@@ -59,7 +69,7 @@ class Lines(PyTree):
     def shared(self) -> Bool[Array, " k"]:
         """Which components are more than the work of single lines."""
         alone = self.shares.sum(1) > _ALONE
-        return matmul(alone.astype(self.shares.dtype), self.shares) < 0.5
+        return matmul(alone * self.counts, self.shares) < 0.5
 
     def noise(
         self, left: Float[Array, " m"], used: Bool[Array, " k"], wary: Any
@@ -78,7 +88,7 @@ class Lines(PyTree):
         outside = jnp.maximum(1 - self.fitted - leverage, _RESOLVED)
         plain = outside * (1 + self.ratio * leverage)  # what unit noise would leave
         left = jnp.maximum(jnp.clip(plain, left - self.rounding, left + self.rounding), 0)
-        usual = 1 - (used - inverses).sum() / jnp.maximum(self.live.sum(), 1)
+        usual = 1 - (used - inverses).sum() / jnp.maximum(self.counts.sum(), 1)
         rest = (outside - _RESOLVED) ** 2 / jnp.maximum(left, 1e-3 * outside)
         unpredicted = usual / jnp.maximum(inverse + rest, 1e-30)
         lone = (unpredicted + self.ratio) * inverse > _LONE * leverage
@@ -92,27 +102,27 @@ class Lines(PyTree):
         """
         noise = jnp.where(self.live, noise, 0)
         x = _GRID / jnp.maximum(noise.max(), 1e-6)
-        terms = (noise[None] / (1 - noise[None] * x[:, None])).sum(1) / self.length
+        terms = ((self.counts * noise)[None] / (1 - noise[None] * x[:, None])).sum(1) / self.length
         return (1 / x + terms).min() / (1 + jnp.sqrt(self.ratio)) ** 2
 
     def trend(self, noise: Float[Array, " m"], along: Float[Array, " m"]) -> Float[Array, " m"]:
         """Fit noise = a + b · along, unmoved by a few wild lines."""
         along = safe_divide(along, self.mean(along))
 
-        def improve(_: int, fitted: Float[Array, " m"]) -> Float[Array, " m"]:
-            precision = self.live / (fitted**2 * (self.errors + 0.01))
+        def improve(fitted: Float[Array, " m"]) -> Float[Array, " m"]:
+            precision = self.counts / (fitted**2 * (self.errors + 0.01))
             capped = jnp.minimum(noise, fitted * (2 + 4 * jnp.sqrt(self.errors)))
             shares = safe_divide(precision, precision.sum())
             centered = along - (shares * along).sum()
             slope = (shares * centered * capped).sum() / ((shares * centered**2).sum() + 1e-3)
             return jnp.maximum((shares * capped).sum() + slope * centered, 0.25)
 
-        return jax.lax.fori_loop(0, 8, improve, jnp.ones_like(noise))
+        return iterate(improve, jnp.ones_like(noise), 8)
 
     def pooled(self, noise: Float[Array, " m"], expected: Array) -> Float[Array, " m"]:
         """Draw estimates toward what is expected, by as much as chance explains their spread."""
         errors, excess = self.errors, safe_divide(noise, expected) - 1
-        precision = self.live / (errors + 0.01) ** 2
+        precision = self.counts / (errors + 0.01) ** 2
         spread = safe_divide((precision * (excess**2 - errors)).sum(), precision.sum())
         drawn = excess * jnp.maximum(spread, 0) / (jnp.maximum(spread, 0) + errors)
         drawn = jnp.maximum(drawn, excess - _FARTHEST * jnp.sqrt(errors))
@@ -138,7 +148,7 @@ class RowSums(PyTree):
     observed: Float[Array, " n"]  # the share of its entries
     sizes: Float[Array, " n"]
     weights: Float[Array, " n"]
-    present: Bool[Array, " n"]  # False for padding
+    precisions: Float[Array, " n"]
 
 
 class ResidualSquares(PyTree):
@@ -157,7 +167,7 @@ class ResidualSquares(PyTree):
         cls, moments: FeatureMoments, values: Array, vectors: Array, rows: RowSums, columns: Squares
     ) -> "ResidualSquares":
         """Set out what `residual_squares` returns."""
-        rows = rows.replace(weights=jnp.where(rows.sizes > 0, rows.weights, 1))
+        rows = rows.replace(precisions=jnp.where(rows.sizes > 0, rows.precisions, 1))
         emphasis, kurtosis = _emphasis(moments), _kurtosis(moments)
         ratios = safe_divide(moments.mean**2, moments.noise_var) * moments.design.noise._discrete
         return cls(
@@ -187,7 +197,7 @@ class ResidualSquares(PyTree):
         own = safe_divide(moments.effective_noise, moments.noise)
         inflation = moments.inflation + (by_column - 1) * own
         expected = down.trend(inflation, self.brightness)
-        steady, heavy = (across.relative(each / rows.weights) for each in (steady, as_fell))
+        steady, heavy = (across.relative(each / rows.precisions) for each in (steady, as_fell))
         sample_noise = across.pooled(steady, jnp.ones_like(steady))
 
         def rise(of_rows: Float[Array, " n"], of_columns: Float[Array, " p"]) -> Float[Array, ""]:
@@ -214,22 +224,22 @@ def residual_squares(
 ) -> tuple[Float[Array, " k"], Float[Array, "p k"], RowSums, Squares]:
     """Take one pass over the data, with the first `kept` pairs."""
     values, vectors = _candidates(moments, pairs, kept)
-    rows, columns = residuals.collect_and_sum(_measure, moments, vectors)
-    return values, vectors, padded_rows(rows), columns
+    rows, columns = residuals.collect_and_sum(_measure, moments, vectors, padded=True)
+    return values, vectors, rows, columns
 
 
 def _across(
     moments: FeatureMoments, values: Array, rows: RowSums, steady: Array, kurtosis: Array
 ) -> Lines:
-    shallow = jnp.maximum(safe_divide(1, rows.sizes), 1)
+    shallow, exposure = jnp.maximum(safe_divide(1, rows.sizes), 1), rows.precisions * rows.sizes
     spread = 2 * (steady**2).sum() + (steady**2 * kurtosis).sum() * shallow
     errors = safe_divide(spread, steady.sum() ** 2 * rows.observed)
     return Lines(
-        live=rows.sizes * rows.observed > 0,
+        counts=rows.weights * (rows.observed > 0),
         length=jnp.maximum(moments.live.sum(), 1).astype(errors.dtype),
         shares=safe_divide(rows.squares, values[None]),
         values=safe_divide(values, moments.gamma),
-        fitted=_shares(rows.weights * rows.sizes),
+        fitted=safe_divide(exposure, matmul(rows.weights, exposure)),
         errors=jnp.where(errors > 0, errors, 1),
         rounding=safe_divide(rows.outside.rounding[:, 0], moments.gamma),
     )
@@ -244,10 +254,10 @@ def _down(
     kurtosis: Array,
 ) -> Lines:
     count = moments.count
-    kurtosis *= safe_divide(1, rows.sizes).sum() / count
+    kurtosis *= safe_divide(rows.weights, rows.sizes).sum() / count
     summed = in_totals(moments.mean) & (moments.design.sizing == "auto")
     return Lines(
-        live=moments.live,
+        counts=moments.live.astype(count.dtype),
         length=count,
         shares=vectors**2,
         values=values,
@@ -272,13 +282,14 @@ def _measure(
     counts, whitener, emphasis = residuals.counts, moments.whitener, _emphasis(moments)
     scores = residuals.dot(whitener[:, None] * vectors)
     by_row, by_column = residuals.squares_outside(whitener, scores, vectors, emphasis)
+    weights = counts.weights[:, None]
     rows = RowSums(
-        outside=by_row,
-        squares=scores**2,
+        outside=jax.tree.map(lambda sums: safe_divide(sums, weights), by_row),
+        squares=safe_divide(scores**2, weights),
         observed=safe_divide(counts.observed_dot(emphasis[:, :1])[:, 0], emphasis[:, 0].sum()),
         sizes=counts.sizes,
         weights=counts.weights,
-        present=counts.index >= 0,
+        precisions=counts.precisions,
     )
     return rows, by_column
 

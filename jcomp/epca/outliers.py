@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.control import scan, unless_idle
 from .._base.pytree import PyTree, static
 from .._counts import Counts, sized_by_total, sized_relative
 from .._counts.residuals import Residuals
@@ -41,18 +42,18 @@ def excesses(counts: Counts, test: OutlierTest) -> Matrix:
 
     def one_round(found: Matrix, shadow: Array) -> tuple[Matrix, None]:
         needed = (shadow > 0) | found.entries.any()
-        return jax.lax.cond(needed, lambda: judge(found, shadow), lambda: found), None
+        return unless_idle(needed, lambda: judge(found, shadow), lambda: found), None
 
     # An outlier bends its own sample's prediction, so the worst go first.
     nothing = counts.values.map(jnp.zeros_like)
-    return jax.lax.scan(one_round, nothing, jnp.array([_SHADOW, 0], test.mean.dtype))[0]
+    return scan(one_round, nothing, jnp.array([_SHADOW, 0], test.mean.dtype))[0]
 
 
 def without(counts: Counts, outliers: Matrix) -> Counts:
     """Mark outliers as missing."""
-    marks = outliers.map(lambda z: (z > 0).astype(z.dtype))
+    marks = outliers.flags(lambda z: z > 0)
     return counts.replace(
-        values=counts.values.combine(marks, lambda y, marked: y * (1 - marked)),
+        values=counts.values.combine(marks, lambda y, marked: jnp.where(marked, 0, y)),
         missing=marks if counts.missing is None else counts.missing.combine(marks, jnp.add),
     )
 
@@ -64,7 +65,7 @@ def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
     else:
         trusted = sized_relative(trusted, test.size_reference)
     sizes, deviation = trusted.sizes, safe_sqrt(test.whitening_var)[:, None]
-    residuals = Residuals.of(trusted.replace(weights=jnp.ones_like(sizes)), test.mean, large=False)
+    residuals = Residuals.of(trusted.unweighted, test.mean, large=False)
     factors = residuals.dot(safe_divide(test.vectors, deviation)) * safe_sqrt(sizes)[:, None]
 
     loadings = deviation * test.vectors

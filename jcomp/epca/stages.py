@@ -11,11 +11,13 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from .._base import checks
+from .._base.control import cond, iterate
 from .._base.pytree import PyTree, static
 from .._base.types import Data, Sizes
 from .._counts.loading import measure, read
 from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
+from .._data import Samples, over_samples
 from ..families import Family
 from ..linalg import (
     eigh,
@@ -26,46 +28,9 @@ from ..linalg import (
     safe_divide,
     safe_sqrt,
 )
-from .shrinkage import Shrinker, shrink_eigenvalues, spike, squared_cosine
-
-
-class Spikes(PyTree):
-    """The leading eigenpairs after whitening, with what the spiked model says of each."""
-
-    vectors: Float[Array, "p k"]
-    sizes: Float[Array, " k"]  # ℓ
-    shrunk: Float[Array, " k"]  # η, which is ℓ under operator loss
-    gamma: Float[Array, " k"]
-    noise: Float[Array, " k"]  # the mean of D where the vector's error lies
-    least: Float[Array, " k"]  # the variance in the data's units, should scaling leave none
-
-    @classmethod
-    def of(
-        cls,
-        values: Array,
-        vectors: Array,
-        gamma: Any,
-        noise: Any,
-        shrinker: Shrinker,
-        gain: Any = 1,
-    ) -> "Spikes":
-        """Shrink eigenvalues, and apply the `gain`. Each vector's largest entry is positive."""
-        gamma, noise = (jnp.broadcast_to(x, values.shape) for x in (gamma, noise))
-        shrunk = shrink_eigenvalues(values, gamma, shrinker)
-        order = jnp.argsort(-shrunk, stable=True)
-        return cls(
-            vectors=positive_peak(vectors.T)[order].T,
-            sizes=jnp.where(shrunk > 0, spike(values, gamma), 0)[order],
-            shrunk=(gain * shrunk)[order],
-            gamma=gamma[order],
-            noise=noise[order],
-            least=jnp.zeros_like(shrunk),
-        )
-
-    @property
-    def cosines(self) -> Float[Array, " k"]:
-        """c², each vector's expected squared cosine with the truth."""
-        return squared_cosine(self.sizes, self.gamma)
+from .bright import dimmed
+from .shrinkage import Shrinker
+from .spikes import Spikes
 
 
 class Estimate(PyTree):
@@ -85,6 +50,9 @@ class Estimate(PyTree):
     _spikes: Spikes | None = None
     _mixing: Float[Array, "..."] | None = None  # each component's share of each spike
     _cosines: Float[Array, "..."] | None = None
+    _limit: Float[Array, "..."] | None = None  # from `equalize`: what an eigenvalue must pass
+    _gain: Float[Array, "..."] | None = None  # and what the weights have taken from each spike
+    _dimming: Float[Array, "..."] | None = None  # of the bright features, until `scale`
 
     @property
     def matrix(self) -> Float[Array, "p p"]:
@@ -116,8 +84,14 @@ class Estimate(PyTree):
         return None if self._spikes is None else self._spikes.sizes
 
 
+@over_samples
 def sample_covariance(
-    counts: Data, family: Family, *, size_factors: Sizes = None, mask: ArrayLike | None = None
+    counts: Data,
+    family: Family,
+    *,
+    size_factors: Sizes = None,
+    mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Estimate:
     """Return S = Σ (Y − Ȳ)(Y − Ȳ)ᵀ / n. The arguments are those of `fit`.
 
@@ -127,7 +101,11 @@ def sample_covariance(
         >>> sample.matrix.tolist(), epca.debias(sample).matrix.tolist()
         ([[4.0, 0.0], [0.0, 0.0]], [[2.0, 0.0], [0.0, -1.0]])
     """
-    samples, moments = measure(*read(counts, family, size_factors, mask))
+    return covariance_of(*measure(*read(counts, family, size_factors, mask, weights=weights)))
+
+
+def covariance_of(samples: Samples, moments: FeatureMoments) -> Estimate:
+    """Return the first stage, given the residuals."""
     gram = samples.sum(Residuals.gram, np.eye(math.prod(samples.shape), dtype=samples.dtype))
     matrix = _scaled(gram, safe_divide(1, moments.observed)) / moments.count
     return Estimate(stage="sample_covariance", _moments=moments, _dense=matrix)
@@ -153,7 +131,12 @@ def shrink(estimate: Estimate, rank: int, *, shrinker: Shrinker = "operator") ->
         raise ValueError(f"rank is {rank}, but there are only {len(estimate.mean)} features.")
     values, vectors = eigh(estimate.matrix + jnp.diag(estimate._moments.live))
     moments = estimate._moments
-    return from_spikes(moments, spikes_of(moments, values[:rank], vectors[:, :rank], shrinker))
+    values, vectors = values[:rank], vectors[:, :rank]
+    if estimate._gain is None or estimate._limit is None:
+        return from_spikes(moments, spikes_of(moments, values, vectors, shrinker))
+    gain = jnp.pad(estimate._gain, (0, rank), constant_values=1)[:rank]
+    spikes = spikes_of(moments, values * (values > estimate._limit), vectors, shrinker, gain)
+    return from_spikes(*dimmed(moments, spikes))
 
 
 def spikes_of(
@@ -165,7 +148,7 @@ def spikes_of(
     return Spikes.of(values, vectors, moments.gamma, noise, shrinker, gain)
 
 
-def from_spikes(moments: FeatureMoments, spikes: Spikes) -> Estimate:
+def from_spikes(moments: FeatureMoments, spikes: Spikes, dimming: Any = None) -> Estimate:
     """Return the result of `shrink`, given its spikes."""
     return Estimate(
         stage="shrink",
@@ -173,6 +156,7 @@ def from_spikes(moments: FeatureMoments, spikes: Spikes) -> Estimate:
         variances=spikes.shrunk,
         _moments=moments,
         _spikes=spikes,
+        _dimming=dimming,
     )
 
 
@@ -206,7 +190,7 @@ def diagonalize(
 
     arbitrary = np.random.default_rng(0).standard_normal(tall.shape[::-1], np.float32).T
     columns = jnp.where(found[None], columns, arbitrary * live[:, None])
-    columns = jax.lax.fori_loop(0, 2, lambda _, c: orthonormalize(c), columns)
+    columns = iterate(orthonormalize, columns, 2)
     return positive_peak(columns.T), variances, rotation.T**2
 
 
@@ -229,13 +213,24 @@ def scale(estimate: Estimate) -> Estimate:
     variances = jnp.where(variances > 0, variances, share(spikes.least))
     order = jnp.argsort(-variances, stable=True)
     assert estimate.components is not None
-    return estimate.replace(
-        stage="scale",
-        components=estimate.components[order],
-        variances=variances[order],
-        _mixing=None,
-        _cosines=jnp.clip(safe_divide(signal, inflated), 0, 1)[order],
+    found = (
+        estimate.components[order],
+        variances[order],
+        jnp.clip(safe_divide(signal, inflated), 0, 1)[order],
     )
+    if (dimming := estimate._dimming) is not None:
+        live = estimate._moments.live
+        found = cond((dimming != 1).any(), partial(_undimmed, *found, dimming, live), lambda: found)
+    named = dict(zip(("components", "variances", "_cosines"), found, strict=True))
+    return estimate.replace(stage="scale", _mixing=None, _dimming=None, **named)
+
+
+def _undimmed(
+    components: Array, variances: Array, cosines: Array, dimming: Array, live: Array
+) -> tuple[Array, Array, Array]:
+    loadings = components.T * safe_sqrt(variances)[None] / jnp.sqrt(dimming)[:, None]
+    components, variances, shares = diagonalize(loadings, variances > 0, live)
+    return components, variances, (shares * cosines[None]).sum(1)
 
 
 def _scaled(matrix: Float[Array, "p p"], factors: Float[Array, " p"]) -> Float[Array, "p p"]:

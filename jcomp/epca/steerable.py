@@ -22,14 +22,14 @@ from .._base.types import Data, Sizes
 from .._counts.loading import check_rank, measure, read
 from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
-from .._data import on_own_mesh
+from .._data import over_samples
 from ..families import Family
 from ..linalg import eigh, einsum, matmul, safe_divide, solve_spd
 from .diagnostics import Info
 from .loading import Basis, basis_for, check_options
 from .model import Model
 from .shrinkage import Shrinker, edge, finite_edge
-from .stages import Spikes
+from .spikes import Spikes
 from .summary import dispersion, summarize
 
 _SAMPLED = 2.0  # a ring of radius r resolves angular frequencies up to this times r
@@ -85,7 +85,7 @@ class RadialAverage(PyTree):
         return matmul(self.hats, jnp.clip(knots, jnp.minimum(*ends), jnp.maximum(*ends)))
 
 
-@on_own_mesh
+@over_samples
 def fit_steerable(
     counts: Data,
     family: Family,
@@ -96,6 +96,7 @@ def fit_steerable(
     spacing: float = 1.5,
     size_factors: Sizes = None,
     mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     shrinker: Shrinker = "operator",
     max_rank: int = 50,
     batch_size: int | None = None,
@@ -115,6 +116,7 @@ def fit_steerable(
         spacing: The distance between radial functions, in pixels.
         size_factors: As in `fit`.
         mask: False at pixels to ignore. Exact for a round beam stop; a few dead pixels do no harm.
+        weights: As in `fit`.
         shrinker: As in `fit`.
         max_rank: As in `fit`.
         batch_size: As in `fit`.
@@ -128,7 +130,9 @@ def fit_steerable(
     max_frequency = checks.whole("max_frequency", max_frequency)
     checks.in_range("spacing", spacing, 0.5)
 
-    samples, design = read(counts, family, size_factors, mask, batch_size=batch_size, mesh=mesh)
+    samples, design = read(
+        counts, family, size_factors, mask, weights=weights, batch_size=batch_size, mesh=mesh
+    )
     polar = Polar(samples.shape, center)
     rings = RadialAverage(hats=polar.hats(1.0, polar.radius.max())[1].astype(np.float32))
     samples, moments = measure(samples, design, rings)

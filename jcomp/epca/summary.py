@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._counts.moments import FeatureMoments
 from ..families import NegativeBinomial, Poisson
 from ..linalg import safe_divide, safe_sqrt
-from .bright import find_bright, localized, noise_at_signal
+from .bright import dimmed, find_bright, ordinary_level
 from .diagnostics import Info
 from .model import Model
-from .stages import Spikes, diagonalize, from_spikes, heterogenize, scale
+from .spikes import Spikes
+from .stages import from_spikes, heterogenize, scale
 
 
 def summarize(
@@ -23,31 +23,8 @@ def summarize(
     If the rank was `chosen` from the data, every component is known to be real.
     """
     design, live, noise = moments.design, moments.live, moments.effective_noise
-    bright = find_bright(noise)
-    ordinary = live & ~bright
-
-    def level(variances: Array) -> Array:
-        return (variances * ordinary).sum() / jnp.maximum(ordinary.sum(), 1)
-
-    dimming = jnp.where(bright, safe_divide(level(noise), noise), 1)
-    dimmed = spikes.replace(
-        vectors=localized(spikes, bright, jnp.maximum(live.sum(), 1)),
-        noise=spikes.noise * safe_divide((noise * dimming).sum(), noise.sum()),
-        least=chosen * spikes.shrunk * spikes.cosines * noise_at_signal(spikes, noise * dimming),
-    )
-    even = moments.replace(noise=moments.noise * dimming, variance=moments.variance * dimming)
-    final: Any = scale(heterogenize(from_spikes(even, dimmed)))
-
-    def restored() -> tuple[Array, Array, Array]:
-        loadings = (
-            final.components.T * safe_sqrt(final.variances)[None] / jnp.sqrt(dimming)[:, None]
-        )
-        components, variances, shares = diagonalize(loadings, final.variances > 0, live)
-        return components, variances, (shares * final._cosines[None]).sum(1)
-
-    found = jax.lax.cond(
-        bright.any(), restored, lambda: (final.components, final.variances, final._cosines)
-    )
+    final: Any = scale(heterogenize(from_spikes(*dimmed(moments, spikes, chosen))))
+    found = final.components, final.variances, final._cosines
     components, variances, cosines = (part[:rank] for part in found)
     model = Model(
         mean=moments.mean.reshape(design.shape),
@@ -63,7 +40,7 @@ def summarize(
         count=moments.count,
         size_factors=design.sizing,
         size_reference=moments.size_reference,
-        noise_level=level(moments.noise_var * moments.inflation),
+        noise_level=ordinary_level(moments, moments.noise_var * moments.inflation),
         outlier_limit=record.pop("outlier_limit", jnp.zeros((), noise.dtype)),
     )
     signal = (live * (moments.variance - moments.noise * moments.inflation)).sum()
@@ -74,7 +51,7 @@ def summarize(
         fractional=moments.fractional * design.noise._discrete,
         valid=moments.valid,
         _unbounded=isinstance(design.family, Poisson | NegativeBinomial),
-        bright=bright.reshape(design.shape),
+        bright=find_bright(noise).reshape(design.shape),
         **record,
     )
     return model, info

@@ -11,7 +11,7 @@ from .._base.compiling import compiled
 from .._base.types import Data, Sizes
 from .._counts.loading import check_rank, measure, random_start, read
 from .._counts.moments import FeatureMoments
-from .._data import on_own_mesh
+from .._data import over_samples
 from ..families import NegativeBinomial, Poisson
 from ..linalg import Eigenpairs, safe_divide
 from .shrinkage import edge
@@ -21,7 +21,7 @@ _ROUNDS = 4
 _LARGEST = 1e6
 
 
-@on_own_mesh
+@over_samples
 def estimate_theta(
     counts: Data,
     rank: int = 10,

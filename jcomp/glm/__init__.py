@@ -4,25 +4,31 @@ It joins the other two methods: the noise is ePCA's, and the poses and clusters 
 """
 
 from .._em import Progress
+from .algorithm import default_max_rank
 from .diagnostics import Info, Survey
-from .fitting import default_max_rank, fit
+from .fitting import fit
 from .generate import sample
 from .inference import Match, align, denoise, log_prob, match, predict, scores
 from .loading import encode_labels
 from .model import Model
+from .stages import Statistics, e_step, init, m_step
 
 __all__ = [
     "Info",
     "Match",
     "Model",
     "Progress",
+    "Statistics",
     "Survey",
     "align",
     "default_max_rank",
     "denoise",
+    "e_step",
     "encode_labels",
     "fit",
+    "init",
     "log_prob",
+    "m_step",
     "match",
     "predict",
     "sample",

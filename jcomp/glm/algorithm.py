@@ -1,25 +1,34 @@
 """The model as the EM driver sees it. Its parameters are a `State`, which has been measured."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._base import checks
+from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
+from .._counts.loading import check_rank
 from .._counts.moments import FeatureMoments
 from .._data import Samples
+from .._em import History
 from .._em.starts import Take
+from .continuing import check_start, continued
+from .coordinates import flat, with_flat
 from .initialization import from_scores
 from .initialization_posed import from_frames
+from .loading import learns_theta, pose_problem
 from .model import Model
+from .mstep_posed import with_levels
 from .state import State
-from .steps import advance
+from .steps import advance, plain_step
 
 LEAST_ELBO_GAIN = 3.0  # nats, for a component to be kept
 _TRIAL_STEPS = 12  # before the first components are dropped
 _PATIENCE = 4  # tries in a row that lower the objective, after which only rounding is left
+_MAX_RANK, _MAX_RANK_WITH_POSES = 30, 6
 
 
 class Algorithm(PyTree):
@@ -28,15 +37,19 @@ class Algorithm(PyTree):
     model: Model  # of rank 0: all but what is learned
     moments: FeatureMoments
     key: Array | None
+    start: Model | None
     rank: int = static()
     open_rank: bool = static()
     clusters: int = static()
     learn_theta: bool = static()
+    accelerate: bool = static()
 
     def init(self, samples: Samples, restart: Any, take: Take) -> State:
         """Make a start. If the rank is open, drop the components that do not earn their place."""
         model, rank = self.model, self.rank
-        if model.transforms is None:
+        if self.start is not None:
+            state = advance(samples, model, continued(samples, model, self.start, self.learn_theta))
+        elif model.transforms is None:
             state = from_scores(
                 samples, model, self.moments, rank, self.learn_theta, self.key, take
             )
@@ -45,7 +58,9 @@ class Algorithm(PyTree):
         else:
             key = jax.random.fold_in(jax.random.key(0) if self.key is None else self.key, restart)
             state = from_frames(samples, model, self.clusters, rank, key, take)
-        return advance(samples, model, pruned(state)) if self.open_rank else state
+        state = advance(samples, model, pruned(state)) if self.open_rank else state
+        state = state if model.transforms is None else with_levels(model, state)
+        return state.replace(history=_history(model, state)) if self.accelerate else state
 
     def e_step(self, samples: Samples, state: State) -> tuple[Float[Array, ""], None]:
         """Read the ELBO."""
@@ -63,6 +78,88 @@ class Algorithm(PyTree):
         """Tell whether a shorter step is yet to be tried."""
         return (state.rejections > 0) & (state.rejections < _PATIENCE)
 
+    def turned_down(self, state: State) -> bool:
+        """Say no: a state holds only parameters that were accepted."""
+        return False
+
+    def steps_alone(self) -> "Algorithm":
+        """Leave out what only a start reads."""
+        return self.replace(moments=None, key=None, start=None)
+
+    def point_of(self, state: State) -> Any:
+        """Return the features and the samples' posteriors."""
+        return flat(self.model, state.params, state.rows)
+
+    def at(self, state: State, point: Any) -> State:
+        """Put them back."""
+        params, rows = with_flat(self.model, state.params, state.rows, point)
+        return state.replace(params=params, rows=rows, history=None)
+
+    def plain_step(self, samples: Samples, state: State) -> tuple[Any, Array, Array]:
+        """Take whole Newton steps."""
+        params, rows, total, penalty = plain_step(samples, self.model, state.params, state.rows)
+        return flat(self.model, params, rows), total, penalty
+
+
+@compiled
+def _history(model: Model, state: State) -> History:
+    return History.at(flat(model, state.params, state.rows)).forgotten()
+
+
+class Findings(NamedTuple):
+    """What loading has found, for the diagnostics."""
+
+    faulty: Array
+    cap: int | None  # the `max_rank` that an open rank can run into
+
+
+def prepare(
+    counts: Any,
+    family: Any,
+    rank: int | None,
+    transforms: Any,
+    clusters: int | None,
+    accelerate: bool,
+    *,
+    key: Any,
+    max_rank: int | None,
+    start: Model | None,
+    **loading: Any,
+) -> tuple[Samples, Algorithm, Findings]:
+    """Check a fit's arguments, and load its counts."""
+    count = 1 if clusters is None else checks.whole("clusters", clusters, 1)
+    rank = None if rank is None else checks.whole("rank", rank)
+    max_rank = None if max_rank is None else checks.whole("max_rank", max_rank)
+    key, mixed = checks.random_key(key), clusters is not None
+    samples, template, moments, faulty = pose_problem(counts, family, transforms, mixed, **loading)
+    if start is not None:
+        check_start(start, template, rank, count)
+        rank, start = start.rank, start.replace(state=None)
+    most = check_rank(rank, samples, moments, key)
+    if max_rank is None:
+        max_rank = default_max_rank(template.transforms is not None)
+    algorithm = Algorithm(
+        model=template,
+        moments=moments,
+        key=key,
+        start=start,
+        rank=min(max_rank, most) if rank is None else rank,
+        open_rank=rank is None,
+        clusters=count,
+        learn_theta=learns_theta(family),
+        accelerate=accelerate,
+    )
+    return (
+        samples,
+        algorithm,
+        Findings(faulty, max_rank if rank is None and most > max_rank else None),
+    )
+
+
+def default_max_rank(posed: bool) -> int:
+    """Return the `max_rank` that `fit` uses if given none. `posed` is with poses or clusters."""
+    return _MAX_RANK_WITH_POSES if posed else _MAX_RANK
+
 
 def pruned(state: State) -> State:
     """Return a concrete state with only the components that raise the ELBO."""
@@ -70,7 +167,7 @@ def pruned(state: State) -> State:
     kept = np.flatnonzero(np.asarray(state.elbo_gain) > LEAST_ELBO_GAIN)
     columns = np.concatenate([np.arange(rows.known), rows.known + kept])
     if params.log_uncertainty is None:
-        params = params.replace(log_strength=params.log_strength[columns])
+        params = params.replace(log_strength=params.log_strength[columns], levels=None)
     else:
         uncertainty, strength = params.log_uncertainty[..., kept], params.log_strength[kept]
         params = params.replace(log_uncertainty=uncertainty, log_strength=strength)

@@ -23,6 +23,7 @@ class Chunk(PyTree):
     counts: Float[Array, "n p"]  # 0 where missing
     observed: Bool[Array, "#n p"]
     sizes: Float[Array, " n"]  # 0 for a sample that does not count
+    weights: Float[Array, " n"]  # likewise
     known: Float[Array, "n i"]  # 1 and the covariates
 
     @property
@@ -59,6 +60,7 @@ def over_chunks(
             counts=counts.values.rows(at),
             observed=jnp.ones((1, p), bool) if missing is None else missing.rows(at) == 0,
             sizes=jnp.where(places < n, counts.sizes[at], 0),
+            weights=jnp.where(places < n, counts.weights[at], 0),
             known=known[at],
         )
         return function(chunk, jax.tree.map(lambda leaf: leaf[at], rows))

@@ -28,18 +28,23 @@ def share_to_restore(
 ) -> Float[Array, ""]:
     """Return the share of what was `removed` from the scores that is composition."""
     count = min(len(scores), _JUDGES)
-    some = jax.random.permutation(jax.random.key(0), len(scores))[:count]
+    luck = jax.random.uniform(jax.random.key(0), weights.shape, jnp.float32)
+    some = jnp.argsort(jnp.where(weights > 0, luck, 1))[:count]
     scores, removed, weights = (jax.lax.stop_gradient(x[some]) for x in (scores, removed, weights))
     labels = (indicators[some] + center[None]).argmax(1)
-    others = (labels[:, None] != labels[None]) & (weights[None] > 0.5)
+    others = (labels[:, None] != labels[None]) & (
+        weights[None] > 0.5 * weights.mean(where=weights > 0)
+    )
     weights *= others.any(1)
+
+    level = safe_divide(matmul(weights, (scores**2).sum(1)), weights.sum())
 
     def apart(share: Float[Array, ""]) -> Float[Array, ""]:
         points = scores + share * removed
         lengths = (points**2).sum(1)
         squares = lengths[:, None] + lengths[None] - 2 * matmul(points, points.T)
         nearest = squares.min(1, where=others, initial=4 * lengths.max())
-        return matmul(weights, jnp.log(nearest + 1e-3 * (scores**2).sum(1).mean() + 1e-30))
+        return matmul(weights, jnp.log(nearest + 1e-3 * level + 1e-30))
 
     shares = jnp.linspace(0, 1, _SHARES, dtype=scores.dtype)
     costs = jax.lax.map(apart, shares) + _LEAST_FALL * weights.sum() * (shares > 0)

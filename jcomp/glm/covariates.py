@@ -19,7 +19,7 @@ def center_and_scale(samples: Samples, labelled: bool) -> tuple[Array, Array]:
 
 
 def _sums(counts: Counts, center: Any) -> tuple[Array, Array, Array]:
-    counted = counts.counted
+    counted = counts.weights
     values = counted[:, None][:, :0] if counts.covariates is None else counts.covariates
     values -= jnp.reshape(center, (1, -1))
     return counted.sum(), matmul(counted, values), matmul(counted, values**2)

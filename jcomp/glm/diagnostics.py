@@ -15,7 +15,7 @@ from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from .._counts import Counts
 from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_capped, underdispersed
-from .._data import Samples
+from .._data import ByRow, Samples, first_rows
 from .._em import Record
 from .._poses import advice_on_piles, crowding
 from ..linalg import safe_divide
@@ -170,9 +170,10 @@ def survey(
     """Measure what the model leaves, and draw conclusions."""
     model, rows = jax.lax.stop_gradient((model, rows))
     found: dict[str, Any] = _concluded(
-        model, rows, match, elbo_gain, samples.sum(_residuals, model, rows)
+        model, rows, match, elbo_gain, samples.sum(_residuals, model, ByRow(rows=rows))
     )
     poisson, posed = isinstance(model.family, families.Poisson), model.transforms is not None
+    match = first_rows(match, samples.counted())
     return Survey(match=match, poisson=poisson, posed=posed, **found, **known)
 
 
@@ -187,7 +188,9 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 3"]:
         noise = model.family.variance(expected.reshape(-1, *model.used.shape)).reshape(seen.shape)
         squares, share = (chunk.counts - expected) ** 2 / (1 + noise), noise / (1 + noise)
         terms = squares, share, share * (1 + share)
-        return None, jnp.stack([jnp.where(seen, each, 0).sum() for each in terms])
+        return None, jnp.stack(
+            [jnp.where(seen, chunk.weights[:, None] * each, 0).sum() for each in terms]
+        )
 
     return over_expected(sums, jax.lax.stop_gradient(counts), model, rows)[1]
 
@@ -200,13 +203,13 @@ def _concluded(
     clusters, rank = model.log_weights.size, (elbo_gain > LEAST_ELBO_GAIN).sum()
     # The share of the noise that the fit has not absorbed.
     left = jnp.maximum(1 - (rank + model._sized) / model.used.sum(), 0)
-    left *= jnp.maximum(1 - clusters * (rank + rows.known) / counted.sum(), 0)
+    left *= jnp.maximum(1 - clusters * (rank + rows.known) / rows.responsibility.sum(), 0)
     squares, expected, variance = sums
     shifts = angles = jnp.zeros(())
     faint = jnp.array(False)
     if model.transforms is not None and (poses := len(model.transforms)) > 1:
         shifts, angles, _ = crowding(model.transforms, match.index, counted)
-        sure = safe_divide(match.probability, rows.responsibility.max(1)).mean(where=counted)
+        sure = safe_divide(match.probability, rows.posterior.max(1)).mean(where=counted)
         faint = sure < min(_FAINT / poses, 0.6)
     sizes = (jax.nn.one_hot(match.cluster, clusters, dtype=int) * counted[:, None]).sum(0)
     return {

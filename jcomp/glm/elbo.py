@@ -14,6 +14,7 @@ from . import newton
 from .chunks import Chunk
 from .estep import Elbo, Evaluation, Loadings
 from .model import Model
+from .quasi import likelihood_of
 from .state import Params, Rows
 
 _FREE, _FIXED = 1e-6, 1e20  # precisions of a log size
@@ -43,7 +44,7 @@ class PlainElbo(Elbo):
             basis=basis,
             uncertainty=uncertainty,
             loadings=Loadings.of(loadings, uncertainty),
-            family=family._per_feature(model.used.shape, basis.dtype),
+            family=likelihood_of(family, model.used.shape, basis.dtype),
             used=model.used.ravel(),
             automatic=model.size_factors == "auto",
         )
@@ -104,8 +105,8 @@ class PlainElbo(Elbo):
         design, (slope, weight) = rows.design[:, 0], evaluation.details
         products = newton.products(design, jnp.exp(rows.log_var[:, 0]))
         return {
-            "slopes": matmul(design.T, slope[:, 0]),
-            "curvature": matmul(products, weight[:, 0]),
+            "slopes": matmul(design.T * rows.responsibility.T, slope[:, 0]),
+            "curvature": matmul(products * rows.responsibility.T, weight[:, 0]),
             "usage": rows.responsibility.sum(0)[:, None],
         }
 

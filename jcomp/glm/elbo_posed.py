@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.control import transposed
 from .._base.pytree import PyTree
 from .._counts import Counts
 from .._poses import Poses, poses_of
@@ -180,11 +181,9 @@ class PosedElbo(Elbo):
 
         def projected(rates: Float[Array, "c m"], amounts: Float[Array, "n c l"]) -> Array:
             frames = self.poses.frames.gather(rates.T).swapaxes(1, 2)
-            images = jax.ShapeDtypeStruct((len(amounts), len(self.poses.usable)), amounts.dtype)
-            back = jax.linear_transpose(lambda x: self.poses.correlate(frames, x), images)
-            return back(self.poses.by_slot(amounts).transpose(2, 1, 0, 3))[0]
+            return self.poses.render(frames, self.poses.by_slot(amounts).transpose(2, 1, 0, 3))
 
-        amounts = rows.responsibility[..., None] * self.evaluate(data, rows).details[1]
+        amounts = rows.posterior[..., None] * self.evaluate(data, rows).details[1]
         if self._alike:
             return jnp.maximum(projected(self._rates(rows)[0], amounts), 0)
         pairs = self._rates(rows), amounts[:, None]
@@ -231,5 +230,4 @@ class PosedElbo(Elbo):
         """Add up the rates that each pose shows: `_exposed` transposed."""
         image = jax.ShapeDtypeStruct((1, len(self.poses.usable)), rates.dtype)
         f, _, _, s = jax.eval_shape(self.poses.correlate, self.filters, image).shape
-        amounts = jax.ShapeDtypeStruct((*rates.shape[:2], f * s), rates.dtype)
-        return jax.linear_transpose(self._exposed, amounts)(rates)[0]
+        return transposed(self._exposed, (*rates.shape[:2], f * s), rates)

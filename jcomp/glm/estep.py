@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.control import iterate, unless_idle, where
 from .._base.pytree import PyTree
 from .._counts import Counts
 from ..linalg import matmul
 from . import line_search, newton
 from .chunks import Chunk
-from .state import Rows, where
+from .state import Rows
 
 _MOST_STEPS = 60
 _SLOWEST = 2**-10  # the step size at which a sample's steps are lost in rounding
@@ -124,6 +125,13 @@ class Elbo(PyTree, abc.ABC):
             rows = rows.replace(step_size=line_search.next_step_size(rows.step_size, better))
         return rows.replace(value=evaluation.value), evaluation
 
+    def stepped(self, data: Any, rows: Rows) -> tuple[Rows, Evaluation]:
+        """Take a whole step for each sample, with no guard."""
+        if self.free:
+            rows = self.newton_step(data, rows, self.evaluate(data, rows))[0]
+        evaluation = self.evaluate(data, rows)
+        return rows.replace(value=evaluation.value), evaluation
+
     def solved(self, data: Any) -> Rows:
         """Step until each sample has converged. Its result does not depend on the others."""
         start = self.initial_rows(data)
@@ -143,17 +151,19 @@ class Elbo(PyTree, abc.ABC):
             return rows.replace(step_size=step_size), target
 
         @jax.checkpoint
-        def unless_done(pair: tuple[Rows, Rows], _: None) -> tuple[tuple[Rows, Rows], None]:
-            return jax.lax.cond(pair[0].step_size.any(), step, lambda *same: same, *pair), None
+        def unless_done(pair: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
+            return unless_idle(pair[0].step_size.any(), lambda: step(*pair), lambda: pair)
 
-        rows, _ = jax.lax.scan(unless_done, (start, start), length=_MOST_STEPS)[0]
+        rows, _ = iterate(unless_done, (start, start), _MOST_STEPS)
         return rows.replace(step_size=start.step_size)
 
 
 def with_responsibilities(rows: Rows, log_weights: Float[Array, " c"], chunk: Chunk) -> Rows:
-    """Give each sample's clusters their probabilities."""
+    """Give each sample's clusters their probabilities, times its weight."""
     posterior = jax.nn.softmax(rows.value + log_weights[None])
-    return rows.replace(responsibility=jnp.where(chunk.counted[:, None], posterior, 0))
+    return rows.replace(
+        responsibility=jnp.where(chunk.counted[:, None], chunk.weights[:, None] * posterior, 0)
+    )
 
 
 def _no_worse(evaluation: Evaluation, before: Float[Array, "n c"]) -> Array:

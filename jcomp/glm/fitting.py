@@ -1,6 +1,8 @@
 """`fit`: the options of a fit, checked and handed to the EM driver."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,23 +12,19 @@ from .. import _em
 from .._base import checks
 from .._base.advice import Advice
 from .._base.types import Data, Key, Scalar, Sizes
-from .._counts.loading import check_rank
-from .._data import on_own_mesh
+from .._data import over_samples
 from .._em import OTHER_OPTIONS, Progress
 from ..families import Family
 from ..transforms import Transforms
-from .algorithm import Algorithm, pruned
+from .algorithm import Algorithm, prepare, pruned
 from .diagnostics import Info, survey
 from .inference import match_of, solve
-from .loading import learns_theta, many_numbers, pose_problem
+from .loading import many_numbers
 from .model import Model
-from .readout import model_of, with_axes
-from .state import State
-
-_MAX_RANK, _MAX_RANK_WITH_POSES = 30, 6
+from .readout import draft_of, model_of, with_axes
 
 
-@on_own_mesh
+@over_samples
 def fit(
     counts: Data,
     family: Family,
@@ -37,9 +35,11 @@ def fit(
     size_factors: Sizes = None,
     covariates: ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     key: Key | None = None,
+    start: Model | None = None,
     max_rank: int | None = None,
-    steps: int = 200,
+    steps: int | None = None,
     tol: Scalar = 1e-5,
     restarts: int = 1,
     batch_size: int | None = None,
@@ -50,15 +50,17 @@ def fit(
 ) -> tuple[Model, Info]:
     """Find the components of the logarithm of counts' rates and, if need be, each sample's pose.
 
-    Maximizes the ELBO, a lower bound on the `Model`'s likelihood, which never falls. With an
-    integer rank it works under `jit`, `vmap` and `grad`.
+    Maximizes the ELBO, a lower bound on the `Model`'s likelihood, which never falls. It is
+    `init`, and then `e_step` and `m_step` in turn. With an integer rank it works under `jit`,
+    `vmap` and `grad`.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
             dataset, or a function that returns a fresh iterator over batches, in one order. NaN is
             missing, except with poses or clusters.
         family: `Poisson()`, `Binomial(trials)` or `NegativeBinomial(theta)`, whose theta is learned
-            if left out. With poses or clusters, `Poisson()`.
+            if left out; or one of your own, which is fitted by its quasi-likelihood. With
+            poses or clusters, `Poisson()`.
         rank: The number of components; any that the data cannot support fade to 0. None keeps
             those that raise the evidence.
         transforms: The transformations that the samples may have undergone. Each sample's flux
@@ -69,11 +71,16 @@ def fit(
         covariates: `(n, c)` numbers or `(n,)` labels, such as batches, whose effect on each
             feature is fitted, and kept out of the scores.
         mask: Of `shape`: False at features to ignore, whatever they hold.
+        weights: `(n,)`: how many samples each one counts for. 0 leaves it out, which lets unequal
+            sets be padded for `vmap`.
         key: Randomizes the start. Without one, the result is deterministic.
+        start: A model to continue from, on these counts or others of the same features.
         max_rank: The most components that `rank=None` keeps: by default 30, or 6 with poses.
-        steps: The most steps to take after the start.
+        steps: The most steps to take after the start. By default there are up to 200 accelerated
+            ones, and derivatives are those of the fixed point. If it is given, the steps are plain,
+            and are differentiated one by one.
         tol: Stop once a step gains less than this, in nats for each entry that is not 0. With 0,
-            take all the steps.
+            take all the steps, as if `steps` were given.
         restarts: With poses or clusters, fit from this many starts and keep the best.
         batch_size: Read an array this many samples at a time, as a stream.
         mesh: Split the samples over these devices. If they span processes, each process passes
@@ -95,43 +102,26 @@ def fit(
         >>> model.rank
         2
     """
-    checks.in_range("tol", tol, 0)
-    steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)
-    count = 1 if clusters is None else checks.whole("clusters", clusters, 1)
-    rank = None if rank is None else checks.whole("rank", rank)
-    max_rank = None if max_rank is None else checks.whole("max_rank", max_rank)
-    key, mixed = checks.random_key(key), clusters is not None
-    given = size_factors, covariates, mask
-    samples, template, moments, faulty = pose_problem(
-        counts, family, transforms, mixed, *given, batch_size=batch_size, mesh=mesh
-    )
-    most = check_rank(rank, samples, moments, key)
-    if max_rank is None:
-        max_rank = _MAX_RANK if template.transforms is None else _MAX_RANK_WITH_POSES
-    if template.transforms is None:
-        restarts = 1  # every start would be ePCA's
-    algorithm = Algorithm(
-        model=template,
-        moments=moments,
-        key=key,
-        rank=min(max_rank, most) if rank is None else rank,
-        open_rank=rank is None,
-        clusters=count,
-        learn_theta=learns_theta(family),
-    )
+    steps, derivative = _em.steps_of(steps, tol)
+    restarts, mixed = checks.whole("restarts", restarts, 1), clusters is not None
+    given: dict[str, Any] = {"size_factors": size_factors, "covariates": covariates, "mask": mask}
+    given |= {"weights": weights, "key": key, "max_rank": max_rank, "start": start}
+    given |= {"batch_size": batch_size, "mesh": mesh, "accelerate": derivative == "implicit"}
+    samples, algorithm, findings = prepare(counts, family, rank, transforms, clusters, **given)
+    template, moments = algorithm.model, algorithm.moments
     schedule = _em.Schedule(
-        steps=steps, restarts=restarts, count=moments.count, tol=tol * moments.nonzero
+        steps=steps,
+        restarts=1 if template.transforms is None or start is not None else restarts,  # alike
+        count=moments.count,
+        tol=tol * moments.nonzero,
+        derivative=derivative,
     )
-
-    def draft(state: State) -> Model:
-        model = model_of(template, state.params, mixed or len(state.usage) > 1)
-        return with_axes(model, state.rows).replace(state=state)
-
+    draft = partial(draft_of, template, mixed=mixed)
     watcher = _em.watcher(callback, checkpoint, draft, lambda record: Info(**vars(record)))
     resumed = None if resume is None else _for_driver(resume, algorithm, steps)
     state, record = _em.run(algorithm, samples, schedule, watcher, resumed)
-    model = model_of(template, (pruned(state) if rank is None else state).params, mixed)
-    rows, poses = samples.collect(solve, model, None)
+    model = model_of(template, (pruned(state) if algorithm.open_rank else state).params, mixed)
+    rows, poses = samples.collect(solve, model, None, padded=True)
     model = with_axes(model, rows)
     found = survey(
         samples,
@@ -139,9 +129,9 @@ def fit(
         rows,
         match_of(model, rows, poses),
         state.elbo_gain,
-        capped=jax.device_put(rank is None and most > model.rank == max_rank),
+        capped=jax.device_put(model.rank == findings.cap),
         fractional=moments.fractional,
-        faulty=faulty,
+        faulty=findings.faulty,
         stops=jax.device_put(tol > 0),
         numbered=many_numbers(covariates, model.levels),
     )
@@ -168,8 +158,3 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int) -> Progress:
     if not np.allclose(was.average, now.average, 1e-3, 0):
         raise ValueError(Advice("{resume} comes from other counts."))
     return _em.translated(resume, lambda model: model.state, lambda info: info)
-
-
-def default_max_rank(posed: bool) -> int:
-    """Return the `max_rank` that `fit` uses if given none. `posed` is with poses or clusters."""
-    return _MAX_RANK_WITH_POSES if posed else _MAX_RANK

@@ -17,6 +17,7 @@ from ..linalg import einsum
 from .covariates import standardized
 from .loading import checked_sizes, encoded_for
 from .model import Model, check_model
+from .quasi import likelihood_of
 
 
 def sample(
@@ -42,6 +43,8 @@ def sample(
     """
     check_model(model)
     n = checks.whole("n", n, 1)
+    if noise and not hasattr(model.family, "sample"):
+        raise ValueError("The family has no sample(key, mean) to draw with. Pass noise=False.")
     sizes = per_sample("size_factors", checked_sizes(size_factors, model.family, False))
     numbers = None if covariates is None else encoded_for(model, covariates)
     for name, given in ("size factors", sizes), ("covariates", numbers):
@@ -63,7 +66,7 @@ def _sample(
     cluster = jax.random.categorical(keys[1], model.log_weights.reshape(-1), shape=(n,))
     logs = einsum("nc,nj,cmj->nm", jax.nn.one_hot(cluster, len(basis), dtype=dtype), design, basis)
     if transforms is None:
-        rates = model.family._per_feature(model.used.shape, dtype)._expected(logs, 0)
+        rates = likelihood_of(model.family, model.used.shape, dtype)._expected(logs, 0)
         rates = jnp.where(model.used.reshape(1, -1), rates, model.average.reshape(1, -1))
     else:
         rates = jnp.exp(logs)

@@ -12,18 +12,14 @@ from .._base.compiling import compiled, elementwise
 from .._base.types import Data, Sizes
 from .._counts import (
     Counts,
-    load_counts,
-    separate,
-    sizes_as_fitted,
-    sizing_of,
 )
-from .._data import Batch, Samples
+from .._data import ByRow, Samples, first_rows, for_each_sample
 from .._poses import PoseMatch, offsets_and_angles
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
 from .estep import with_responsibilities
-from .loading import POSITIONAL, checked_sizes, encoded_for, prepared, refuse_gaps
+from .loading import load_for
 from .model import Model, check_model
 from .state import Params, Rows
 from .steps import elbo_of
@@ -45,6 +41,7 @@ class Match(PoseMatch):
     sizes: Float[Array, "..."]
 
 
+@for_each_sample
 def match(
     model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
 ) -> Match:
@@ -56,10 +53,11 @@ def match(
         size_factors: On the scale of the fit's, or `"auto"`. A fit with automatic ones goes on so.
         covariates: Of the kind that the fit had, if it had any.
     """
-    model, _, rows, poses = _inferred(model, counts, size_factors, covariates)
-    return match_of(model, rows, poses)
+    model, samples, rows, poses = _inferred(model, counts, size_factors, covariates)
+    return first_rows(match_of(model, rows, poses), samples.counted())
 
 
+@for_each_sample
 def scores(
     model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
 ) -> Float[Array, "n rank"]:
@@ -71,6 +69,7 @@ def scores(
     return match(model, counts, size_factors=size_factors, covariates=covariates).factors
 
 
+@for_each_sample
 def predict(
     model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
 ) -> Int[Array, " n"]:
@@ -78,6 +77,7 @@ def predict(
     return match(model, counts, size_factors=size_factors, covariates=covariates).cluster
 
 
+@for_each_sample
 def log_prob(
     model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
 ) -> Float[Array, " n"]:
@@ -86,10 +86,11 @@ def log_prob(
     At rank 0 it is exact, unless covariates meet interpolated poses. It covers the observed entries
     of `model.used`. An automatic size is taken at its best value; a flux is integrated out.
     """
-    model, _, rows, _ = _inferred(model, counts, size_factors, covariates)
-    return _log_prob(model, rows)
+    model, samples, rows, _ = _inferred(model, counts, size_factors, covariates)
+    return first_rows(_log_prob(model, rows), samples.counted())
 
 
+@for_each_sample
 def denoise(
     model: Model,
     counts: Data,
@@ -111,9 +112,10 @@ def denoise(
         normalize: Return the counts expected of a sample of average size.
     """
     model, samples, rows, poses = _inferred(model, counts, size_factors, covariates)
-    return samples.collect(_denoise, model, rows, poses[2], normalize)
+    return samples.collect(_denoise, model, ByRow(rows=rows), ByRow(rows=poses[2]), normalize)
 
 
+@for_each_sample
 def align(
     model: Model,
     counts: Data,
@@ -140,7 +142,8 @@ def align(
         check_crop(model.transforms)
     middle = middle_of(model.transforms) if crop else ()
     model, samples, rows, poses = _inferred(model, counts, size_factors, covariates)
-    return samples.collect(_align, model, rows, match_of(model, rows, poses))[:, *(middle or ())]
+    found = ByRow(rows=match_of(model, rows, poses))
+    return samples.collect(_align, model, ByRow(rows=rows), found)[:, *(middle or ())]
 
 
 @elementwise
@@ -166,16 +169,20 @@ def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
         einsum("ncj,cjk->nck", rows.design, readout)
         * (rows.responsibility.sum(1) > 0)[:, None, None]
     )
-    best = jnp.arange(len(factors)), rows.responsibility.argmax(1)
-    index, probability, sizes = (each[best] for each in poses)
+    cluster = rows.responsibility.argmax(1)
+
+    def best(each: Array) -> Array:
+        return jax.vmap(lambda row, at: row[at])(each, cluster)
+
+    index, probability, sizes = map(best, poses)
     offsets, angles = jnp.zeros((1, model.used.ndim)), jnp.zeros(1)
     if model.transforms is not None:
         offsets, angles = offsets_and_angles(model.transforms)
     return Match(
         index=index,
-        probability=probability * rows.responsibility[best],
-        cluster=best[1],
-        factors=factors[best],
+        probability=probability * best(rows.posterior),
+        cluster=cluster,
+        factors=best(factors),
         offsets=offsets[index].astype(sizes.dtype),
         angles=angles[index].astype(sizes.dtype),
         sizes=sizes,
@@ -185,29 +192,9 @@ def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
 def _inferred(
     model: Model, counts: Any, size_factors: Any, covariates: Any
 ) -> tuple[Model, Samples, Rows, tuple]:
-    check_model(model)
-    size_factors = sizes_as_fitted(size_factors, model.size_factors)
-    size_factors = checked_sizes(size_factors, model.family, model.transforms is not None)
-    samples = load_counts(
-        counts,
-        model.family,
-        model.mask,
-        size_factors,
-        shape=model.used.shape,
-        covariates=encoded_for(model, covariates),
-        dtype=model.average.dtype,
-        positional=POSITIONAL,
-    )
-    model = model.replace(size_factors=sizing_of(size_factors), state=None)
-    samples = samples.map(_separated, model)
-    if model.transforms is not None:
-        refuse_gaps(samples)
-    rows, poses = samples.collect(solve, model, None)
+    model, samples = load_for(model, counts, size_factors, covariates)
+    rows, poses = samples.collect(solve, model, None, padded=True)
     return model, samples, rows, poses
-
-
-def _separated(batch: Batch, model: Model) -> Counts:
-    return prepared(separate(batch, model.mask), model)
 
 
 @compiled
@@ -219,7 +206,7 @@ def _log_prob(model: Model, rows: Rows) -> Float[Array, " n"]:
 
 def over_expected(function: Any, counts: Counts, model: Model, rows: Rows) -> tuple[Any, Any]:
     """Do as `over_chunks` does, for a `function(chunk, its expected counts)`."""
-    elbo, rows = elbo_of(model, model._params), jax.tree.map(lambda x: x[counts.index], rows)
+    elbo = elbo_of(model, model._params)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Any, Any]:
         return function(chunk, elbo.expected(elbo.observe(chunk), rows))
@@ -239,11 +226,7 @@ def _denoise(
         return jnp.where(used, expected, measured * (average > 0)), None
 
     expected, _ = over_expected(filled, counts, model, rows)
-    sizes = (
-        counts.sizes
-        if model.transforms is None
-        else (rows.responsibility * sizes).sum(1)[counts.index]
-    )
+    sizes = counts.sizes if model.transforms is None else (rows.responsibility * sizes).sum(1)
     expected = safe_divide(expected, jnp.where(normalize, sizes, 1)[:, None])
     return expected.reshape(len(expected), *model.used.shape)
 
@@ -261,6 +244,5 @@ def _align(counts: Counts, model: Model, rows: Rows, found: Match) -> Float[Arra
         unseen = jnp.maximum(1 - seen, 0) * found.sizes[:, None] * jnp.exp(logs)
         return back / jnp.maximum(seen, 1) + unseen, None
 
-    part = jax.tree.map(lambda leaf: leaf[counts.index], (rows.design, found))
-    aligned, _ = over_chunks(one, counts, part, 4 * basis.shape[1])
+    aligned, _ = over_chunks(one, counts, (rows.design, found), 4 * basis.shape[1])
     return aligned.reshape(len(aligned), *transforms.latent_shape)

@@ -20,6 +20,7 @@ from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
 from .chunks import known_of
 from .elbo import PlainElbo
 from .model import Model
+from .quasi import likelihood_of
 from .state import CERTAIN, Params, Rows, State
 from .steps import advance
 
@@ -43,7 +44,7 @@ def from_scores(
     start = random_start(key, samples, wanted)
     solver = Solver(rank=wanted, kept=wanted, max_passes=100, tol=tol, start=start)
     pairs = solver.solve(samples.map(Residuals.of, moments.mean), moments)
-    found = samples.collect(_scores, model, moments, pairs.vectors)
+    found = samples.collect(_scores, model, moments, pairs.vectors, padded=True)
     state = _first_state(model, found, wanted, rank, learn_theta)
 
     def step(state: State, _: Any) -> State:
@@ -61,11 +62,13 @@ def _used_only(moments: FeatureMoments, used: Array) -> FeatureMoments:
 def _scores(
     counts: Counts, model: Model, moments: FeatureMoments, vectors: Array
 ) -> tuple[Array, ...]:
-    """Return the scores, the known columns, which samples count, and their constants."""
-    products = Residuals.of(counts, moments.mean).dot(moments.whitener[:, None] * vectors)
+    """Return the scores, the known columns, the samples' weights, and their constants."""
+    products = Residuals.of(counts.unweighted, moments.mean).dot(
+        moments.whitener[:, None] * vectors
+    )
     scores = products * (safe_sqrt(counts.sizes) / (counts.sizes + 0.1))[:, None]
     elbo = PlainElbo.of(model, model._params)
-    return scores, known_of(counts), counts.counted, elbo.constant(counts)
+    return scores, known_of(counts), counts.weights, elbo.constant(counts)
 
 
 @partial(compiled, static=(2, 3, 4))
@@ -76,15 +79,14 @@ def _first_state(
     rank: int,
     learn_theta: bool,
 ) -> State:
-    scores, known, counted, constant = found
-    scores, _ = regressed(scores[:, :wanted], known, counted)
-    scores *= counted[:, None]
-    values, vectors = eigh(matmul(scores.T, scores) / counted.sum())
+    scores, known, weights, constant = found
+    scores = regressed(scores[:, :wanted], known, weights)[0] * (weights > 0)[:, None]
+    values, vectors = eigh(matmul(scores.T * weights[None], scores) / weights.sum())
     factors = safe_divide(matmul(scores, vectors), safe_sqrt(values)[None])[:, :rank]
     rows = Rows.of(known[:, None], _SOFT * jnp.arcsinh(factors / _SOFT)[:, None])
 
     used, dtype = model.used.ravel(), scores.dtype
-    family = model.family._per_feature(model.used.shape, dtype)
+    family = likelihood_of(model.family, model.used.shape, dtype)
     intercept = jnp.where(used, family._link(jnp.where(used, model.average.ravel(), 0.5)), 0)
     params = Params(
         basis=jnp.pad(intercept[None, :, None], [(0, 0), (0, 0), (0, rows.design.shape[2] - 1)]),

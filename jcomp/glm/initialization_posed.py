@@ -17,9 +17,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._base.compiling import compiled
-from .._base.control import branch, repeat
+from .._base.control import branch, repeat, where
 from .._counts import Counts
-from .._data import Samples
+from .._data import ByRow, Samples
 from .._em.seeding import most_missed
 from .._em.starts import Take
 from .._poses import centering_move, moved
@@ -29,7 +29,7 @@ from .chunks import known_of
 from .inference import solve
 from .model import Model
 from .priors import first_strengths
-from .state import Params, Rows, State, where
+from .state import Params, Rows, State
 from .steps import advance, expect
 
 _ROUNDS, _STEPS = 3, 8  # with twice the clusters
@@ -43,7 +43,7 @@ def from_frames(
     samples: Samples, model: Model, clusters: int, rank: int, key: Array, take: Take
 ) -> State:
     """Return a state whose prior has been learned."""
-    known, counted = samples.collect(_known)
+    known, counted = samples.collect(_known, padded=True)
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
     state = _seeds(model, known, samples.sum(_frames, numbers))
 
@@ -74,7 +74,7 @@ def from_frames(
 
     def refreshed(state: State, step: Any) -> State:
         def afresh() -> State:
-            return _best_rows(state, samples.collect(solve, model, state.params)[0])
+            return _best_rows(state, samples.collect(solve, model, state.params, padded=True)[0])
 
         return branch((step > 0) & (step % _STEPS == 0), afresh, lambda: state)
 
@@ -222,7 +222,8 @@ def centered(model: Model, state: State, attempt: Any) -> State:
 def shifted(samples: Samples, model: Model, state: State, attempt: Any) -> State:
     """Try the next of the moves by one pixel, and keep it for the clusters that gain."""
     params = _shifted(model, state.params, attempt)
-    return _kept(state, params, samples.collect_and_sum(expect, model, params, state.rows)[0])
+    rows, _ = samples.collect_and_sum(expect, model, params, ByRow(rows=state.rows), padded=True)
+    return _kept(state, params, rows)
 
 
 @compiled

@@ -12,17 +12,25 @@ from .. import families
 from .._base import checks
 from .._base.advice import Advice, literal
 from .._base.compiling import compiled
-from .._base.pytree import is_traced, replicated
-from .._counts import Counts, sized_by_total, sized_relative
+from .._base.pytree import is_traced, off_host
+from .._counts import (
+    Counts,
+    load_counts,
+    separate,
+    sized_by_total,
+    sized_relative,
+    sizes_as_fitted,
+    sizing_of,
+)
 from .._counts.loading import measure, read
 from .._counts.moments import FeatureMoments
-from .._data import Samples
+from .._data import Batch, Samples
 from .._poses import choose, laid_out
 from ..families import Binomial
 from ..transforms import Transforms, shifts
 from ..transforms.sets import check_set
 from .covariates import center_and_scale, standardized
-from .model import Model
+from .model import Model, check_model
 from .outliers import faulty_features
 
 _FIRST_THETA = 10.0
@@ -42,6 +50,7 @@ def pose_problem(
     family: Any,
     transforms: Transforms | None,
     mixed: bool,
+    *,
     size_factors: Any,
     covariates: Any,
     mask: Any,
@@ -54,7 +63,7 @@ def pose_problem(
     family = families.NegativeBinomial(_FIRST_THETA) if learns_theta(family) else family
     size_factors = checked_sizes(size_factors, family, transforms is not None or mixed)
     numbers, levels = encoded(covariates)
-    if levels and (mesh := loading["mesh"]) is not None and mesh.is_multi_process:
+    if levels and (mesh := loading.get("mesh")) is not None and mesh.is_multi_process:
         cause = "Each process would find labels of its own."
         raise ValueError(Advice(cause, "pass {covariates} as the same columns of 0 and 1 in each"))
     loading |= {"shape": transforms and transforms.shape, "positional": POSITIONAL}
@@ -64,6 +73,10 @@ def pose_problem(
     _, moments = measure(samples, design)
     if not is_traced(moments) and not moments.live.any():
         raise ValueError("No feature varies, so there is nothing to fit.")
+    if not is_traced(moments) and np.asarray(moments.mean).min() < 0:
+        raise ValueError(
+            "A feature's mean is negative, and has no logarithm. ePCA takes such data."
+        )
     if transforms is not None:
         transforms = laid_out(transforms, choose(transforms, None, None))
         moments = moments.replace(valid=moments.valid & refuse_gaps(samples))
@@ -72,11 +85,40 @@ def pose_problem(
     return samples.map(prepared, model), model, moments, faulty.reshape(samples.shape)
 
 
+def load_for(
+    model: Model, counts: Any, size_factors: Any, covariates: Any, weights: Any = None
+) -> tuple[Model, Samples]:
+    """Return a model without its state, and counts as it is to see them."""
+    check_model(model)
+    size_factors = sizes_as_fitted(size_factors, model.size_factors)
+    size_factors = checked_sizes(size_factors, model.family, model.transforms is not None)
+    samples = load_counts(
+        counts,
+        model.family,
+        model.mask,
+        size_factors,
+        shape=model.used.shape,
+        covariates=encoded_for(model, covariates),
+        weights=weights,
+        dtype=model.average.dtype,
+        positional=POSITIONAL,
+    )
+    model = model.replace(size_factors=sizing_of(size_factors), state=None)
+    samples = samples.map(_separated, model)
+    if model.transforms is not None:
+        refuse_gaps(samples)
+    return model, samples
+
+
+def _separated(batch: Batch, model: Model) -> Counts:
+    return prepared(separate(batch, model.mask), model)
+
+
 def _check_family(family: Any, posed: bool) -> None:
-    if type(family) not in (families.Poisson, families.Binomial, families.NegativeBinomial):
+    if isinstance(family, families.Gaussian):
         raise ValueError(
-            "family must be families.Poisson(), NegativeBinomial() or Binomial(trials), not "
-            f"{family!r}. ePCA takes any other."
+            "glm fits the logarithm of a positive mean, so its family must be one such as "
+            f"families.Poisson(), not {family!r}. ePCA takes any."
         )
     if posed and not isinstance(family, families.Poisson):
         cause = "With poses or clusters, the counts must be Poisson."
@@ -93,7 +135,7 @@ def _template(
     levels: tuple[str, ...] | None,
 ) -> Model:
     design, dtype = moments.design, moments.mean.dtype
-    usable = moments.live if transforms is None else moments.observed > 0
+    usable = moments.live & (moments.mean > 0) if transforms is None else moments.observed > 0
     blank = dict.fromkeys(["intercept", "effects", "loadings", "components", "variances"])
     model = Model._assemble(
         blank
@@ -144,9 +186,10 @@ def encoded(
     """Return numbers, which for labels are a column for each level; and the levels."""
     if covariates is None:
         return None, None
-    if is_traced(covariates):
+    if is_traced(covariates) or (off_host(covariates) and covariates.ndim == 2):
         checks.shaped(covariates, (None, None), "Traced covariates must be (n, c) numbers")
-        return replicated(covariates), None
+        checks.in_range("covariates", covariates)
+        return covariates, None
     if (values := np.asarray(covariates)).ndim == 1:
         return encode_labels(values, levels)
     checks.shaped(values, (None, None), _FORMS)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._base import checks
-from .._base.pytree import PyTree, static
+from .._base.pytree import PyTree, foreign, static
 from ..transforms import Transforms
 from .state import Params, State
 
@@ -42,7 +42,7 @@ class Model(PyTree):
         covariate_scale: `(covariates,)`: their deviation; 1 for labels.
         size_factors: How the fit was sized: `"none"`, `"given"` or `"auto"`.
         size_reference: The mean of the fit's size factors, by which new ones are divided.
-        state: In a `Progress`, what else the fit needs to go on. Otherwise None.
+        state: From `init` and `m_step` or in a `Progress`, what else the fit needs to go on.
     """
 
     intercept: Float[Array, "..."]
@@ -52,7 +52,7 @@ class Model(PyTree):
     variances: Float[Array, "..."]
     log_weights: Float[Array, "..."]
     readout: Float[Array, "..."]
-    family: Any
+    family: Any = foreign()
     transforms: Transforms | None
     flux_shape: Float[Array, "..."] | None
     mask: Bool[Array, "..."] | None

@@ -69,7 +69,7 @@ def propose(
     tilt = PlainElbo.of(model, params).family._tilt(basis[:, 0])
     lean = safe_divide(tilt, curvature.hessian[:, 0, 0])[:, None]
     gradient = gradient.at[:, known:].add(-gradient[:, :1] * lean * curvature.spread * loadings)
-    others = newton.extremes(rows.design[:, 0])
+    others = newton.extremes(rows.counted_design[:, 0])
     change, log_new = newton.step(curvature, gradient, log_uncertainty, prior + ~used, others)
     target = basis + change
     raised = curvature.spread * (target[:, known:] ** 2 - loadings**2)

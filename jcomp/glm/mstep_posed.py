@@ -1,6 +1,8 @@
 """The features' side of a model with poses: the most probable latent images, given their prior.
 
-The prior's strengths are learned during the start, and then held, so that EM has one objective.
+The prior's strengths maximize the evidence, in Laplace's approximation. During the start they
+follow the data's precision. Then that is held, as `Params.levels`, so that EM has one
+objective.
 """
 
 from functools import partial
@@ -10,27 +12,47 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.compiling import compiled
+from .._base.varying import varying_as
 from .._poses import poses_of
-from ..linalg import conjugate_gradients, einsum, inverse_cholesky, matmul, solve_spd
+from ..linalg import einsum, inverse_cholesky, matmul, solve_iteratively, solve_spd
 from . import newton, priors
-from .elbo_posed import filters_of
+from .elbo_posed import PosedElbo, filters_of
 from .expansion import expansion_step
 from .model import Model
-from .state import Expansion, Params, Rows
+from .state import Expansion, Params, Rows, State
 
 _ITERATIONS = 25  # of conjugate gradients
 
 
 def penalty(model: Model, params: Params) -> Float[Array, ""]:
-    """Return the latent images' roughness, and a pseudo-count for each cluster."""
-    weighted = priors.times_precision(params.basis, _strengths(params), model._latent_shape)
-    return (params.basis * weighted).sum() / 2 - jax.nn.log_softmax(params.log_weights).sum()
+    """Return the latent images' roughness and Occam's factor, and a pseudo-count a cluster."""
+    strengths, shape = _strengths(params), model._latent_shape
+    total = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum() / 2
+    if params.levels is not None:
+        total += len(params.basis) * priors.evidence(params.levels, strengths, shape)[1].sum()
+    return total - jax.nn.log_softmax(params.log_weights).sum()
+
+
+@compiled
+def with_levels(model: Model, state: State) -> State:
+    """End a start: hold the data's precision at what its rates and factors lead one to expect."""
+    assert model.transforms is not None
+    params, rows = state.params, state.rows
+    rates = jnp.exp(params.basis[..., 0]) * PosedElbo.of(model, params).exposure(
+        len(model.transforms)
+    )
+    squares = (rows.responsibility[..., None] * rows.design**2).sum(0)
+    params = params.replace(levels=priors.levels_of(rates[..., None] * squares[:, None]))
+    target = state.target.replace(levels=params.levels)
+    return state.replace(params=params, target=target, penalty=penalty(model, params))
 
 
 def costs(model: Model, params: Params, statistics: dict[str, Array]) -> Float[Array, " k"]:
     """Return what each component's loadings cost the evidence, in Laplace's approximation."""
     strengths, shape = _strengths(params), model._latent_shape
-    _, occam = priors.evidence(_curvature(params, statistics)[1], strengths, shape)
+    levels = priors.levels_of(_curvature(params, statistics)[1])
+    occam = len(params.basis) * priors.evidence(levels, strengths, shape)[1]
     roughness = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum(
         (0, 1)
     ) / 2
@@ -50,19 +72,21 @@ def propose(
     basis, shape, known = params.basis, model._latent_shape, rows.known
     curvature, precision = _curvature(params, statistics)
     strengths = _strengths(params)
-    better = priors.relearned(basis, precision, strengths, shape)
+    levels = priors.levels_of(precision) if params.levels is None else params.levels
+    better = priors.relearned(basis, levels, strengths, shape)
     strengths = jnp.where(starting, better, strengths)
     params = params.replace(log_strength=jnp.log(strengths))
 
     spread = jnp.pad(curvature.spread, [(0, 0), (0, 0), (known, 0)])
     poses = poses_of(model.transforms, model.used, basis.dtype)
-    (found,) = jax.vjp(lambda basis: filters_of(basis, poses), basis)[1](statistics["filters"])
+    at, slopes = varying_as((basis, statistics["filters"]), (basis, statistics, poses))
+    (found,) = jax.vjp(lambda basis: filters_of(basis, poses), at)[1](slopes)
     gradient = found - curvature.hessian[:, :, 0] - spread * basis
     gradient -= priors.times_precision(basis, strengths, shape)
 
     # To shorten some pixels' steps would roughen the image, so their curvature is raised instead.
     hessian = jax.vmap(newton.with_diagonal)(curvature.hessian, spread + 1e-6)
-    others = jax.vmap(newton.extremes, 1)(rows.design)
+    others = jax.vmap(newton.extremes, 1)(rows.counted_design)
     hessian /= jax.vmap(newton.damping)(solve_spd(hessian, gradient), others)[..., None]
     diagonal = matmul(strengths, priors.spectra(shape, basis.dtype).mean(1))[None]
     root, _ = inverse_cholesky(jax.vmap(newton.with_diagonal, (0, None))(hessian, diagonal))
@@ -71,9 +95,7 @@ def propose(
     def times(images: Array) -> Array:
         return _each_pixel(hessian, images) + priors.times_precision(images, strengths, shape)
 
-    target = basis + conjugate_gradients(
-        times, partial(_each_pixel, inverse), gradient, _ITERATIONS
-    )
+    target = basis + solve_iteratively(times, partial(_each_pixel, inverse), gradient, _ITERATIONS)
     # That step held the fluxes. If they follow, only their prior resists a change of level.
     assert params.log_shape is not None
     frames = statistics["usage"].sum(1)
@@ -92,7 +114,9 @@ def propose(
         jnp.ones(basis.shape[-1], basis.dtype).at[0].set(0),  # the filters depend on the intercept
     )
     log_weights = jax.nn.log_softmax(jnp.log1p(frames))
-    return params, params.replace(basis=target, log_weights=log_weights), expansion
+    log_strength = jnp.log(strengths if params.levels is None else better)
+    proposed = params.replace(basis=target, log_weights=log_weights, log_strength=log_strength)
+    return params, proposed, expansion
 
 
 def _strengths(params: Params) -> Float[Array, "j t"]:

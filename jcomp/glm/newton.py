@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
-from ..linalg import matmul, safe_divide, solve_spd
+from ..linalg import largest, matmul, safe_divide, solve_spd
 
 _EXTREMES = 128  # rows of the other side on which a step's effect is measured
 _BOLD = 1.3  # a step that would change a log rate by δ changes it by this times log(1 + δ) at most
@@ -66,7 +66,7 @@ def extremes(columns: Float[Array, "o j"]) -> Float[Array, "e j"]:
 
 def damping(steps: Float[Array, "n j"], others: Float[Array, "e j"]) -> Float[Array, "n 1"]:
     """Return each step's size, since a rate is exponential and Newton's is linear."""
-    change = jnp.maximum(abs(matmul(steps, others.T)).max(1, keepdims=True), 0.1)
+    change = jnp.maximum(largest(abs(matmul(steps, others.T)), 1)[:, None], 0.1)
     return jnp.minimum(1, _BOLD * jnp.log1p(change) / change)
 
 

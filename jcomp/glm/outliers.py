@@ -32,7 +32,7 @@ def _mean(totals: Float[Array, " p"], seen: Float[Array, " p"]) -> Float[Array, 
 
 def _sums(counts: Counts, mean: Float[Array, " p"]) -> tuple[Array, Array, Array]:
     """Return each feature's total, its number of entries, and their squares about a mean."""
-    counted, values = counts.counted[:, None], counts.values
+    counted, values = counts.weights[:, None], counts.values
     stored = values.map_at(lambda x, _, columns: (x != 0) * (x - mean[columns]) ** 2)
     held = values.map(lambda x: (x != 0).astype(x.dtype)).transpose_dot(counted)[:, 0]
     seen = counts.observed_transpose_dot(counted)[:, 0]

@@ -48,32 +48,35 @@ def spectra(shape: tuple[int, ...], dtype: np.dtype) -> Float[Array, "t m"]:
     return jnp.stack(terms)
 
 
+def levels_of(precision: Float[Array, "c m j"]) -> Float[Array, "q j"]:
+    """Return the quantiles of the data's precision that stand for all the pixels."""
+    pooled = jnp.sort(precision.reshape(-1, precision.shape[-1]), 0)
+    return pooled[((np.arange(_LEVELS) + 0.5) * len(pooled) / _LEVELS).astype(int)]
+
+
 def evidence(
-    precision: Float[Array, "c m j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
+    levels: Float[Array, "q j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
 ) -> tuple[Float[Array, "j t"], Float[Array, " j"]]:
-    """Return how many of each column's values each penalty answers for, and Occam's factor.
+    """Return how many of one image's values each penalty answers for, and Occam's factor.
 
     Both are as if the data's precision were even in each pixel's neighbourhood.
     """
-    eigenvalues, m = spectra(shape, precision.dtype), precision.shape[1]
+    eigenvalues, each = spectra(shape, levels.dtype), levels[..., None]
     prior = einsum("jt,tm->jm", strengths, eigenvalues)
-    pooled = jnp.sort(precision.reshape(-1, precision.shape[-1]), 0)
-    levels = pooled[((np.arange(_LEVELS) + 0.5) * len(pooled) / _LEVELS).astype(int)][..., None]
-    determined = (levels / (levels + prior[None])).mean(0) / prior
-    occam = jnp.log1p(levels / prior[None]).mean(0).sum(1) / 2
-    count = len(pooled) // m
-    return count * strengths * einsum("jm,tm->jt", determined, eigenvalues), count * occam
+    determined = (each / (each + prior[None])).mean(0) / prior
+    occam = jnp.log1p(each / prior[None]).mean(0).sum(1) / 2
+    return strengths * einsum("jm,tm->jt", determined, eigenvalues), occam
 
 
 def relearned(
     images: Float[Array, "c m j"],
-    precision: Float[Array, "c m j"],
+    levels: Float[Array, "q j"],
     strengths: Float[Array, "j t"],
     shape: tuple[int, ...],
 ) -> Float[Array, "j t"]:
     """Return the strengths after one step of MacKay's rule."""
-    energies = (images[None] * penalties(images, shape)).sum((1, 2)).T
-    best = mackay_step(strengths, evidence(precision, strengths, shape)[0], energies)
+    energies = (images[None] * penalties(images, shape)).sum(2).mean(1).T
+    best = mackay_step(strengths, evidence(levels, strengths, shape)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
 
 

@@ -18,7 +18,8 @@ from .elbo import PlainElbo
 from .elbo_posed import PosedElbo
 from .initialization import regressed
 from .model import Model
-from .state import Params, Rows
+from .quasi import likelihood_of
+from .state import Params, Rows, State
 
 
 @partial(compiled, static=2)
@@ -33,6 +34,12 @@ def model_of(template: Model, params: Params, mixed: bool) -> Model:
         tilt = PlainElbo.of(template, params).family._tilt(basis[0, :, 0]) * template.used.ravel()
         basis = basis.at[..., 0].add(tilt[None] * jnp.exp(params.log_uncertainty).sum(-1) / 2)
     return template._with(basis, params.log_weights, mixed)
+
+
+def draft_of(template: Model, state: State, mixed: bool) -> Model:
+    """Return the model of a fit that is under way, with its state."""
+    model = model_of(template, state.params, mixed or len(state.usage) > 1)
+    return with_axes(model, state.rows).replace(state=state)
 
 
 @compiled
@@ -51,7 +58,10 @@ def feature_weights(model: Model) -> Float[Array, "c m"]:
     """Return how much each feature counts in a distance."""
     basis = model._basis
     if model.transforms is None:
-        used, family = model.used.ravel(), model.family._per_feature(model.used.shape, basis.dtype)
+        used, family = (
+            model.used.ravel(),
+            likelihood_of(model.family, model.used.shape, basis.dtype),
+        )
         average = jnp.where(used, model.average.ravel(), 0.5)
         information = (
             family._elbo_terms(average[None], family._link(average)[None], 0).weight * used[None]

@@ -4,13 +4,15 @@ The axes are n samples, c clusters, m latent pixels or features, k factors, and 
 intercept's, the covariates' and then the factors'.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
+from .._em import History
+from ..linalg import safe_divide
 from . import line_search
 
 CERTAIN = -12.0  # the log variance from which posteriors start, so that no rate starts too high
@@ -24,6 +26,7 @@ class Params(PyTree):
     log_uncertainty: Float[Array, "c m k"] | None = None  # the loadings' posterior variance
     log_strength: Float[Array, "..."] | None = None  # of the prior on the basis
     log_shape: Float[Array, ""] | None = None  # θ or the flux's shape, if it is being learned
+    levels: Float[Array, "q j"] | None = None  # with poses, quantiles of the data's precision
 
 
 class Rows(PyTree):
@@ -36,7 +39,7 @@ class Rows(PyTree):
     step_size: Float[Array, "n c"]  # the share of its next Newton step to take
     value: Float[Array, "n c"]  # the ELBO of log p(x | cluster), less the constant
     constant: Float[Array, " n"]
-    responsibility: Float[Array, "n c"]  # P(cluster | x); 0 for a sample that does not count
+    responsibility: Float[Array, "n c"]  # P(cluster | x) times the sample's weight
 
     @classmethod
     def of(cls, known: Float[Array, "n c i"], factors: Float[Array, "n c k"]) -> Self:
@@ -62,6 +65,16 @@ class Rows(PyTree):
     def factors(self) -> Float[Array, "n ... k"]:
         """The posterior mean."""
         return self.design[..., self.known :]
+
+    @property
+    def posterior(self) -> Float[Array, "n c"]:
+        """P(cluster | x); 0 for a sample that does not count."""
+        return safe_divide(self.responsibility, self.responsibility.sum(1, keepdims=True))
+
+    @property
+    def counted_design(self) -> Float[Array, "n c j"]:
+        """The design, with 0 for the samples that do not count."""
+        return self.design * (self.responsibility.sum(1) > 0)[:, None, None]
 
     def divergence(self) -> Float[Array, "n c"]:
         """Return the Kullback–Leibler divergence from the prior."""
@@ -101,6 +114,7 @@ class State(PyTree):
     expansion: Expansion
     step_size: Float[Array, ""]  # the share of that step to try
     rejections: Array  # how many tries in a row have lowered the objective
+    history: History | None = None  # by which the steps are accelerated
 
     @classmethod
     def at(cls, params: Params, rows: Rows, poses: int) -> Self:
@@ -124,14 +138,3 @@ class State(PyTree):
     def restarted(self, params: Params, rows: Rows | None = None) -> Self:
         """Go on from other parameters, whatever their objective."""
         return self.at(params, rows or self.rows, self.usage.shape[1])
-
-
-def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """Choose between two pytrees by a condition on their leading axes. Leaves with fewer stay."""
-
-    def pick(first: Array, second: Array) -> Array:
-        if (spare := first.ndim - condition.ndim) < 0:
-            return first
-        return jnp.where(condition.reshape(*condition.shape, *[1] * spare), first, second)
-
-    return jax.tree.map(pick, chosen, otherwise)

@@ -11,12 +11,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, elementwise
-from .._base.control import branch
+from .._base.control import branch, where
+from .._base.pytree import PyTree
 from .._counts import Counts
-from .._data import Samples
-from ..linalg import safe_divide
+from .._data import ByRow, Samples
+from .._em import History
+from ..linalg import matmul, safe_divide
 from . import line_search, mstep, mstep_posed
-from .chunks import Chunk, over_chunks
+from .chunks import Chunk, known_of, over_chunks
+from .coordinates import flat, with_flat
 from .elbo import PlainElbo
 from .elbo_posed import PosedElbo
 from .estep import Elbo, with_responsibilities
@@ -37,25 +40,71 @@ def features_of(model: Model) -> Any:
     return mstep if model.transforms is None else mstep_posed
 
 
+class Trial(PyTree):
+    """A step that has been tried, and is yet to be judged."""
+
+    params: Params
+    rows: Rows
+    sums: dict[str, Array]
+    history: History | None
+
+
 def advance(samples: Samples, model: Model, state: State, starting: Any = False) -> State:
     """Make one round. While `starting`, the objective itself may still be learned."""
-    params, rows = _tried(model, state)
-    rows, statistics = samples.collect_and_sum(expect, model, params, rows)
-    penalty, better = _judged(model, state, params, statistics["total"], starting)
+    return concluded(model, state, attempt(samples, model, state), starting)
+
+
+def attempt(samples: Samples, model: Model, state: State) -> Trial:
+    """Try the proposed step, in one pass over the counts."""
+    params, rows, history = _tried(model, state)
+    rows, sums = samples.collect_and_sum(expect, model, params, ByRow(rows=rows), padded=True)
+    return Trial(params=params, rows=rows, sums=sums, history=history)
+
+
+def concluded(model: Model, state: State, trial: Trial, starting: Any = False) -> State:
+    """Keep the step unless it has lowered the objective, and propose the next."""
+    penalty, better = _judged(model, state, trial.params, trial.sums["total"], starting)
     return branch(
         better,
-        lambda: _accepted(model, params, rows, statistics, penalty, state.step_size, starting),
-        lambda: _rejected(state),
+        lambda: _accepted(model, trial, penalty, state.step_size, starting),
+        lambda: _rejected(state, trial.history),
     )
 
 
+def plain_step(
+    samples: Samples, model: Model, params: Params, rows: Rows
+) -> tuple[Params, Rows, Array, Array]:
+    """Make a round of whole steps. Return where it leads, and the ELBO and penalty on the way."""
+    rows, sums = samples.collect_and_sum(_unguarded, model, params, ByRow(rows=rows), padded=True)
+    trial, whole = (
+        Trial(params=params, rows=rows, sums=sums, history=None),
+        jnp.ones_like(sums["total"]),
+    )
+    penalty = features_of(model).penalty(model, params)
+    params, rows, _ = _tried(model, _accepted(model, trial, penalty, whole, False))
+    return params, rows, sums["total"], penalty
+
+
+def _unguarded(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Rows, dict]:
+    """Do as `expect` does, taking from the counts anew all that the rows hold of them."""
+    known = jnp.broadcast_to(known_of(counts)[:, None], rows.design[..., : rows.known].shape)
+    design, constant = (
+        jnp.concatenate([known, rows.factors], -1),
+        elbo_of(model, params).constant(counts),
+    )
+    return expect(counts, model, params, rows.replace(design=design, constant=constant), False)
+
+
 @elementwise
-def expect(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Rows, dict]:
+def expect(
+    counts: Counts, model: Model, params: Params, rows: Rows, guarded: bool = True
+) -> tuple[Rows, dict]:
     """Improve one batch's rows, and gather what the features need of them."""
-    elbo, rows = elbo_of(model, params), jax.tree.map(lambda leaf: leaf[counts.index], rows)
+    elbo = elbo_of(model, params)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Rows, dict]:
-        rows, evaluation = elbo.improved(data := elbo.observe(chunk), rows)
+        data = elbo.observe(chunk)
+        rows, evaluation = (elbo.improved if guarded else elbo.stepped)(data, rows)
         rows = with_responsibilities(rows, params.log_weights, chunk)
         statistics = elbo.statistics(data, rows, evaluation)
         if params.log_shape is not None:
@@ -69,20 +118,30 @@ def expect(counts: Counts, model: Model, params: Params, rows: Rows) -> tuple[Ro
     if (at := params.log_shape) is not None:
         constants, slopes = jax.jvp(constant, (at,), (jnp.ones_like(at),))
         rows = rows.replace(constant=constants)
-        statistics["shape"] = statistics["shape"].at[0].add(slopes.sum())
-    total = jnp.where(counts.sizes > 0, rows.log_prob(params.log_weights), 0).sum()
+        statistics["shape"] = statistics["shape"].at[0].add(matmul(counts.weights, slopes))
+    total = jnp.where(counts.sizes > 0, counts.weights * rows.log_prob(params.log_weights), 0).sum()
     return rows, statistics | {"total": total}
 
 
 @compiled
-def _tried(model: Model, state: State) -> tuple[Params, Rows]:
+def _tried(model: Model, state: State) -> tuple[Params, Rows, History | None]:
     params = jax.tree.map(
         lambda x, y: line_search.toward(x, y, state.step_size), state.params, state.target
     )
     expansion = jax.tree.map(lambda x: state.step_size * x, state.expansion)
     basis, rows = expanded(params.basis, state.rows, expansion)
+    if model._sized and model.transforms is None:  # what all the sizes share is the intercept's
+        level = safe_divide((rows.responsibility * rows.log_size).sum(), rows.responsibility.sum())
+        basis = basis.at[..., 0].add(level * model.used.reshape(1, -1))
+        rows = rows.replace(log_size=rows.log_size - level)
     params = params.replace(basis=basis, log_weights=jax.nn.log_softmax(params.log_weights))
-    return features_of(model).rescaled(params, expansion.log_scale), rows
+    params = features_of(model).rescaled(params, expansion.log_scale)
+    if state.history is None:
+        return params, rows, None
+    history = state.history.forgotten(state.step_size < 1).mixed(flat(model, params, rows))
+    ahead = with_flat(model, params, rows, history.point)
+    params, rows = where(history.extrapolated, ahead, (params, rows))
+    return params, rows, history
 
 
 @compiled
@@ -98,15 +157,13 @@ def _judged(
 @compiled
 def _accepted(
     model: Model,
-    params: Params,
-    rows: Rows,
-    statistics: dict[str, Array],
+    trial: Trial,
     penalty: Float[Array, ""],
     step_size: Float[Array, ""],
     starting: Any,
 ) -> State:
-    features = features_of(model)
-    params, target, expansion = features.propose(model, params, rows, statistics, starting)
+    features, rows, statistics = features_of(model), trial.rows, trial.sums
+    params, target, expansion = features.propose(model, trial.params, rows, statistics, starting)
     if params.log_shape is not None:
         target = target.replace(log_shape=_shape_step(model, params.log_shape, statistics["shape"]))
     each = rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var
@@ -122,14 +179,18 @@ def _accepted(
         expansion=expansion,
         step_size=line_search.next_step_size(step_size, True),
         rejections=jnp.zeros((), jnp.int32),
+        history=trial.history,
     )
 
 
 @compiled
-def _rejected(state: State) -> State:
+def _rejected(state: State, tried: History | None) -> State:
+    """Go back to the plain step, or if that was the one tried, shorten it."""
+    shorter = line_search.next_step_size(state.step_size, False)
     return state.replace(
-        step_size=line_search.next_step_size(state.step_size, False),
+        step_size=jnp.where(tried is not None and tried.extrapolated, state.step_size, shorter),
         rejections=state.rejections + 1,
+        history=state.history and state.history.forgotten(),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import epca, families, glm, tca, transforms
 from .._base.pytree import PyTree
+from .._em import History
 from ..glm import state
 from ..tca.model import Nuisance
 from ..tca.schedule import Schedule, Stage
@@ -107,7 +108,7 @@ SCHEMA = {
         dict.fromkeys(["survey", "candidates"], Added(2)),  # None in a Progress
     ),
     "tca.Nuisance": Entry(Nuisance, "brightness dof tail junk"),
-    "tca.Schedule": Entry(Schedule, "rows position stride given"),
+    "tca.Schedule": Entry(Schedule, "rows position stride given history objective"),
     "tca.Stage": Entry(Stage, "leave_one_out lead heavy_tails recenter components pooling even"),
     "glm.Model": Entry(
         glm.Model,
@@ -119,6 +120,7 @@ SCHEMA = {
     "glm.State": Entry(
         state.State,
         "params rows total penalty usage worth target fold pace refusals",
+        {"history": Added(3)},
         attributes={
             "worth": "elbo_gain",
             "fold": "expansion",
@@ -126,13 +128,18 @@ SCHEMA = {
             "refusals": "rejections",
         },
     ),
-    "glm.Params": Entry(state.Params, "basis log_weights log_uncertainty log_strength log_shape"),
+    "glm.Params": Entry(
+        state.Params,
+        "basis log_weights log_uncertainty log_strength log_shape",
+        {"levels": Added(3)},
+    ),
     "glm.Rows": Entry(
         state.Rows,
         "design log_var log_size pull pace value constant share",
         attributes={"pull": "prior_precision", "pace": "step_size", "share": "responsibility"},
     ),
     "glm.Fold": Entry(state.Expansion, "mixing log_scale"),
+    "History": Entry(History, "point image residual differences changes length"),
     "Transforms": Entry(
         transforms.Transforms,
         "shape latent_shape parameters boundary interpolation maps table every_shift",

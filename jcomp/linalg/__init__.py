@@ -2,8 +2,8 @@
 
 from .decompositions import eigh, right_singular
 from .eigenpairs import top_eigenpairs
-from .elementary import einsum, matmul, positive_peak, safe_divide, safe_sqrt
-from .iterative import conjugate_gradients
+from .elementary import einsum, largest, matmul, positive_peak, safe_divide, safe_sqrt
+from .iterative import conjugate_gradients, solve_iteratively
 from .lanczos import Eigenpairs, block_width
 from .matrices import Dense, Matrix, Sparse
 from .spd import inverse_cholesky, orthonormalize, solve_spd
@@ -18,12 +18,14 @@ __all__ = [
     "eigh",
     "einsum",
     "inverse_cholesky",
+    "largest",
     "matmul",
     "orthonormalize",
     "positive_peak",
     "right_singular",
     "safe_divide",
     "safe_sqrt",
+    "solve_iteratively",
     "solve_spd",
     "top_eigenpairs",
 ]

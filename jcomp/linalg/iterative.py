@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.control import iterate, while_loop
 from .elementary import safe_divide
 
 
@@ -50,5 +51,23 @@ def conjugate_gradients(
 
     start = jnp.zeros_like(targets), targets, direction, first, first > 0, 0
     if tol is None:
-        return jax.lax.scan(lambda state, _: (step(state), None), start, length=steps)[0][0]
-    return jax.lax.while_loop(lambda state: state[4].any() & (state[5] < steps), step, start)[0]
+        return iterate(step, start, steps)[0]
+    return while_loop(lambda state: state[4].any() & (state[5] < steps), step, start)[0]
+
+
+def solve_iteratively(
+    times: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    targets: Float[Array, "systems *shape"],
+    steps: int,
+) -> Float[Array, "systems *shape"]:
+    """Run conjugate gradients to the type's precision, and differentiate the exact solution.
+
+    The derivative of many of its steps would be ruled by their rounding.
+    """
+    tol = float(jnp.finfo(targets.dtype).eps) ** 0.5
+
+    def solve(times: Callable[[Array], Array], targets: Array) -> Array:
+        return conjugate_gradients(times, precondition, targets, steps, tol=tol)
+
+    return jax.lax.custom_linear_solve(times, targets, solve, symmetric=True)

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.compiling import compiled, elementwise, seldom
-from .._base.control import loop
+from .._base.control import loop, while_loop
 from .._base.pytree import PyTree, static
 from .decompositions import eigh
 from .elementary import matmul, safe_divide
@@ -134,7 +134,7 @@ def _next_block(state: _Krylov, noise: Float[Array, "p b"]) -> Float[Array, "p b
     # A trace of noise supplies fresh directions when the operator's range is exhausted.
     block = unit(unit(state.directions) + eps * unit(jnp.roll(noise, state.pairs.passes + 1, 0)))
     start = block, jnp.ones((), noise.dtype), 0
-    return jax.lax.while_loop(lambda c: (c[1] > 0.01) & (c[2] < 10), improve, start)[0]
+    return while_loop(lambda c: (c[1] > 0.01) & (c[2] < 10), improve, start)[0]
 
 
 @compiled

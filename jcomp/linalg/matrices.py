@@ -10,6 +10,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Bool, Float, Int
 
+from .._base.control import scan
 from .._base.pytree import PyTree, static
 from .._base.sizes import chunk_entries, in_chunks
 from .elementary import matmul
@@ -42,6 +43,10 @@ class Dense(PyTree):
     def map(self, function: Callable) -> Self:
         """Apply an elementwise function that maps 0 to 0."""
         return self.replace(array=function(self.array))
+
+    def flags(self, test: Callable) -> Self:
+        """Return 1 where an elementwise test holds, which it does not for 0. Booleans are small."""
+        return self.map(test)
 
     def combine(self, other: Any, function: Callable) -> Self:
         """Apply a function to the entries of this matrix, and of one that was mapped from it."""
@@ -141,6 +146,10 @@ class Sparse(PyTree):
             by_column=(function(self.by_column[0]), *self.by_column[1:]),
         )
 
+    def flags(self, test: Callable) -> Self:
+        """Do as a dense matrix does, in the values' own type, which sparse products need."""
+        return self.map(lambda values: test(values).astype(values.dtype))
+
     def combine(self, other: Any, function: Callable) -> Self:
         """Apply a function to the entries of this matrix, and of one that was mapped from it."""
         return self.replace(
@@ -160,7 +169,7 @@ class Sparse(PyTree):
         self, function: Callable, left: Float[Array, "n k"], right: Float[Array, "p k"], where: Any
     ) -> Self:
         """Do as a dense matrix does, at the cost of the chosen entries, with no derivative."""
-        size = max(1, chunk_entries(_CACHED) // max(left.shape[1], 1))
+        size = max(1, min(chunk_entries(_CACHED) // max(left.shape[1], 1), len(self.entries)))
 
         def with_product(values: Array, rows: Array, columns: Array) -> Array:
             chosen = jnp.cumsum(where(values, rows, columns), dtype=jnp.int32)
@@ -235,7 +244,7 @@ def _in_pieces(compressed: tuple, block: Float[Array, "m k"]) -> Float[Array, "n
     most = chunk_entries(_GATHERED) // max(k, 1)
     pieces = [in_chunks(each, most) for each in (values, _owners(compressed), columns)]
     zeros = jnp.zeros((len(pointers) - 1, k), jnp.result_type(values, block))
-    return jax.lax.scan(add, zeros, pieces)[0]
+    return scan(add, zeros, pieces)[0]
 
 
 Matrix = Dense | Sparse

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .._base.control import scan
 from .elementary import matmul
 
 
@@ -37,7 +38,7 @@ def inverse_cholesky(
         reduced = jnp.where(columns == j, 0, work) - multipliers * row
         return jnp.where(rows > j, reduced, work), pivot
 
-    work, pivots = jax.lax.scan(eliminate, work, index)
+    work, pivots = scan(eliminate, work, index)
     unit = jnp.where(rows > columns, work, rows == columns)
     factor = jnp.moveaxis(unit * jax.lax.rsqrt(pivots)[:, None], -1, 0)
     return factor.reshape(matrices.shape), jnp.log(pivots).sum(0).reshape(batch)

@@ -27,7 +27,7 @@ class GLM(CountTransformer):
         n_clusters: Fit a mixture of this many models. `predict` then gives each row's.
         mask: One boolean a feature: False at those to ignore.
         max_rank: The most components that `n_components=None` keeps.
-        max_iter: The most steps.
+        max_iter: The most steps, which are then plain. By default, up to 200 accelerated ones.
         tol: As in `glm.fit`.
         random_state: Randomizes the start.
 
@@ -50,7 +50,7 @@ class GLM(CountTransformer):
         n_clusters: int | None = None,
         mask: ArrayLike | None = None,
         max_rank: int | None = None,
-        max_iter: int = 200,
+        max_iter: int | None = None,
         tol: float = 1e-5,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:

@@ -30,7 +30,7 @@ class _TCAParameters(BaseEstimator):
         background: bool | None = None,
         mask: ArrayLike | None = None,
         regularization: float | None = None,
-        max_iter: int = 200,
+        max_iter: int | None = None,
         tol: float = 1e-5,
         n_init: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -100,7 +100,7 @@ class TCA(Transformer, _TCAParameters):
         background: As in `tca.fit`.
         mask: One boolean a pixel: False at those to ignore.
         regularization: As in `tca.fit`.
-        max_iter: The most EM steps.
+        max_iter: The most EM steps, which are then plain. By default, up to 200 accelerated ones.
         tol: As in `tca.fit`.
         n_init: How many starts to try.
         random_state: Randomizes the starts.

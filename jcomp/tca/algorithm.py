@@ -4,11 +4,12 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
-from .._base.pytree import PyTree
+from .._base.pytree import PyTree, static
 from .._data import Samples
 from .._em.starts import Take
+from .coordinates import flat, with_flat
 from .estep import Statistics, batch_statistics
-from .initialization import continued, first_params
+from .initialization import accelerated, continued, first_params
 from .model import Mixture, learned
 from .mstep import maximize
 from .priors import Settings
@@ -22,7 +23,8 @@ class Algorithm(PyTree):
 
     problem: Problem
     settings: Settings
-    steps: int
+    steps: int = static()
+    accelerate: bool = static()
     key: Array | None
     start: Mixture | None
 
@@ -30,8 +32,10 @@ class Algorithm(PyTree):
         """Begin from the given model, or else from this restart's own."""
         given = self.problem, self.settings, self.steps, self.key
         if self.start is not None:
-            return continued(self.start, *given)
-        return first_params(samples, *given, restart, take)
+            params = continued(self.start, *given)
+        else:
+            params = first_params(samples, *given, restart, take)
+        return accelerated(params, self.problem) if self.accelerate else params
 
     def e_step(self, samples: Samples, params: Params) -> tuple[Float[Array, ""], Statistics]:
         """Gather the statistics."""
@@ -49,3 +53,27 @@ class Algorithm(PyTree):
     def searching(self, params: Params) -> Any:
         """Tell whether the schedule is still annealing."""
         return params["schedule"] is not None and params["schedule"].annealing
+
+    def turned_down(self, better: Params) -> Any:
+        """Tell whether the schedule's guard has gone back to a plain step."""
+        return better["schedule"] is not None and better["schedule"].turned_down
+
+    def steps_alone(self) -> "Algorithm":
+        """Leave out the start, and the pixels' moments that it is made from."""
+        unused = dict.fromkeys(["mean", "variance", "pattern", "spikes", "changes"])
+        problem = self.problem.replace(moments=self.problem.moments.replace(**unused))
+        return self.replace(problem=problem, key=None, start=None)
+
+    def point_of(self, params: Params) -> Float[Array, " d"]:
+        """Return the learned fields as a vector."""
+        return flat(self.problem.mixture(params), self.settings.learn_prior)
+
+    def at(self, params: Params, point: Float[Array, " d"]) -> Params:
+        """Put them back, with no schedule."""
+        mixture = self.problem.mixture(params | {"schedule": None})
+        return learned(with_flat(mixture, point, self.settings.learn_prior))
+
+    def plain_step(self, samples: Samples, params: Params) -> tuple[Any, Array, Array]:
+        """Take the two steps, which are plain without a schedule."""
+        total, statistics = self.e_step(samples, params)
+        return self.point_of(self.m_step(samples, params, statistics)), total, self.penalty(params)

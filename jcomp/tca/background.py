@@ -18,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..linalg import conjugate_gradients, matmul, safe_divide
+from .._base.control import updated_if
+from ..linalg import largest, matmul, safe_divide, solve_iteratively
 from .likelihood import View, over_clusters
 from .model import Mixture, stage_of, standardize
 
@@ -53,7 +54,7 @@ def with_background(
         return poses.usable * poses.render(moved * precisions, amounts)[0]
 
     exposure = to_latent(jnp.ones_like(gradient))
-    exposure += 1e-6 * exposure.max()  # an FFT leaves rounding where nothing was seen
+    exposure += 1e-6 * largest(exposure)  # an FFT leaves rounding where nothing was seen
     own = poses.usable * poses.render(precisions, amounts)[0]
     damping = _DAMPING["warped" if old.knots else "refined" if old.refine else "members"] * own
 
@@ -64,7 +65,7 @@ def with_background(
     target = gradient - to_sensor(safe_divide(on_latent.T, exposure))
 
     def solve(precision: Any) -> Float[Array, " p"]:
-        return conjugate_gradients(
+        return solve_iteratively(
             lambda rows: curvature(rows) + (damping + precision)[None] * rows,
             lambda rows: safe_divide(rows, (own + precision)[None]),
             (target - precision * pattern)[None],
@@ -78,13 +79,13 @@ def with_background(
         variance = learning * _variance(curvature, target, pattern, damping)
         scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
 
-        def shrunk() -> Float[Array, " p"]:
+        def shrunk(_: Array) -> Float[Array, " p"]:
             def metric(rows: Float[Array, "j p"]) -> Float[Array, "j p"]:
                 return curvature(rows) + old.refine * damping[None] * rows
 
-            return _unlike(metric, pattern + solve(1 / variance), scene) - pattern
+            return _unlike(metric, pattern + solve(safe_divide(1, variance)), scene) - pattern
 
-        change = jax.lax.cond(variance > 0, shrunk, lambda: -pattern * learning)
+        change = updated_if(variance > 0, shrunk, -pattern * learning)
         new = new.replace(background_var=variance * old.scale**2)
     answer = safe_divide(to_latent(change), exposure).T
     return new.replace(
@@ -109,10 +110,11 @@ def _variance(curvature: Callable, target: Array, pattern: Array, damping: Array
     """Estimate v by moments, with the traces of S from one vector of random signs."""
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(target))
     probe = jnp.asarray(signs, target.dtype)
-    fitted, probed = curvature(jnp.stack([pattern, probe])) / damping.max()
-    score, probed = target / damping.max() + fitted, probed + probe * damping / damping.max()
+    unit = jax.lax.stop_gradient(damping.max())
+    fitted, probed = curvature(jnp.stack([pattern, probe])) / unit
+    score, probed = target / unit + fitted, probed + probe * damping / unit
     power = matmul(probed, probed)
-    chance = (matmul(probe, probed) + _DEVIATIONS * jnp.sqrt(2 * power)) / damping.max()
+    chance = (matmul(probe, probed) + _DEVIATIONS * jnp.sqrt(2 * power)) / unit
     excess = (matmul(score, score) - chance) / power
     # Those moments weigh the finest detail most, so a smooth pattern's own size bounds v too.
     return jnp.where(excess > 0, jnp.maximum(excess, (pattern**2).mean()), 0)

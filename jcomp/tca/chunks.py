@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._base.control import blank, unless_idle
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch
 from .._poses import Poses
@@ -17,7 +19,8 @@ from .model import Mixture
 _RIVALS = 2
 _CHUNK_ENTRIES = 2**22  # of the largest array in a chunk: samples × L × (rank + 4) × clusters
 _CPU_BLOCK = 8  # images that are resampled at once, and stay in cache
-_CPU_ROWS = 512  # enough for fast products, and few enough to stay in cache
+_ROWS = 512  # enough for fast products, and few enough to stay in a CPU's cache
+_FEWEST_CHUNKS = 32
 
 
 def rivals(mixture: Mixture) -> int:
@@ -34,8 +37,9 @@ def chunks(
         entries = max(entries, rivals(mixture) * poses.frames.latent_size)
     entries = max(entries * (mixture.rank + 4), 4 * poses.frames.latent_size)
     most = chunk_entries(_CHUNK_ENTRIES) // entries
-    if jax.default_backend() == "cpu":
-        most = min(most, _CPU_ROWS)
+    # A chunk takes some hundred arrays of its size, so a large share of the data would dwarf it.
+    share = 0 if jax.default_backend() == "cpu" else len(batch.index) // _FEWEST_CHUNKS
+    most = min(most, max(_ROWS, share))
     return in_chunks(batch.values.entries, most), in_chunks(weights_of(batch), most)
 
 
@@ -45,12 +49,10 @@ def map_where(function: Callable[..., Any], needed: Bool[Array, " n"], arguments
     rows = _CPU_BLOCK if jax.default_backend() == "cpu" else math.ceil(len(needed) / 4)
     blocks = jax.tree.map(lambda leaf: in_chunks(leaf[order], rows), (needed, *arguments))
     mapped = jax.jit(jax.vmap(function))  # so that it is traced once
-    spare = jax.eval_shape(mapped, *(leaf[0] for leaf in blocks[1:]))
 
     def block(rows: tuple) -> Any:
-        return jax.lax.cond(
-            rows[0].any(), mapped, lambda *_: jax.tree.map(jnp.zeros_like, spare), *rows[1:]
-        )
+        work = partial(mapped, *rows[1:])
+        return unless_idle(rows[0].any(), work, partial(blank, work))
 
     results, places = jax.lax.map(block, blocks), jnp.argsort(order)
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[places], results)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._base import checks
 from .._base.types import Data, Key
-from .._data import as_block, is_stream
+from .._data import as_block, for_each_sample, is_stream, over_samples
 from ..transforms import Transforms
 from ..transforms.sets import check_set
 from .data import labels_of, load_images, load_labels
@@ -26,6 +26,7 @@ from .moments import robust_moments
 _FLOOR = 0.05
 
 
+@over_samples
 def fit_classifier(
     images: Data,
     labels: ArrayLike,
@@ -73,13 +74,13 @@ def fit_classifier(
     mask = checks.feature_mask(mask, transforms.shape)
     loading = {name: options.get(name) for name in ("batch_size", "mesh")}
     classes, members, counts = load_labels(labels)
-    streamed = is_stream(images)
-    if not streamed:
+    if not is_stream(images):
         images = block = as_block(images)
         if block.shape[0] != len(members):
             raise ValueError(f"There are {block.shape[0]} images but {len(members)} labels.")
     # Checked here, so that an error gives an image's place in the whole set.
     whole = load_images(images, transforms, mask, **loading)
+    in_place = is_stream(images) or whole.split is not None
     key = checks.random_key(0 if key is None else key)
 
     fits, options = [], options | {"background": False}
@@ -89,7 +90,7 @@ def fit_classifier(
             options["min_var"] = _FLOOR * robust_moments(whole, mask, False).scale ** 2
     for k, count in enumerate(counts):
         subset, weights = images, members == k
-        if not streamed:  # padded to the largest class, so that all share one compiled program
+        if not in_place:  # padded to the largest class, so that all share one compiled program
             rows = np.resize(np.flatnonzero(weights), counts.max())
             subset, weights = block[rows], np.arange(counts.max()) < count
         samples: Any = load_images(subset, transforms, mask, weights, **loading)
@@ -112,6 +113,7 @@ def _assemble(fits: list, shares: Array, classes: tuple) -> tuple[Classifier, In
     return Classifier(**vars(mixture), classes=classes), info
 
 
+@for_each_sample
 def class_probabilities(model: Mixture, images: Data, *, log: bool = False) -> Float[Array, "p c"]:
     """Return P(class | image), or P(cluster | image), by Bayes' rule; or its logarithm."""
     log_probabilities = over_images(_log_probabilities, model, images)
@@ -122,6 +124,7 @@ def _log_probabilities(evidence: Evidence) -> Float[Array, "n c"]:
     return jax.nn.log_softmax(evidence.by_cluster)
 
 
+@for_each_sample
 def predict(model: Mixture, images: Data) -> Array | np.ndarray:
     """Return each image's most probable label, or for a plain `Mixture` its cluster's index.
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
-from .._base.control import join_and_sum
+from .._base.control import join_and_sum, unless_idle
 from .._base.pytree import PyTree
 from .._base.types import Data
-from .._data import Batch
+from .._data import Batch, over_samples
 from .._poses import Poses
 from ..linalg import einsum, matmul
 from .chunks import chunks
@@ -40,6 +40,7 @@ class Statistics(PyTree):
         cross: Σ r τ x E[ỹ]ᵀ.
         squares: Σ r τ x².
         moments: Σ r E[τ ỹ ỹᵀ].
+        uncertainty: Σ r Cov[ỹ], for each cluster.
         seen: Σ r, over the images that show each pixel.
         discarded: Σ r τ (1 − w).
         scales: For each cluster, the sums from which the spread of the noise scales is learned.
@@ -56,6 +57,7 @@ class Statistics(PyTree):
     cross: Float[Array, "*c f q j1"]
     squares: Float[Array, "*c f q"]
     moments: Float[Array, "*c windows j1 j1"]
+    uncertainty: Float[Array, "*c j1 j1"]
     seen: Float[Array, "*c f q"]
     discarded: Float[Array, "*c f q"]
     scales: Float[Array, "*c 4"]
@@ -64,6 +66,7 @@ class Statistics(PyTree):
     background: Float[Array, " p"] | None = None
 
 
+@over_samples
 def e_step(model: Model | Mixture, images: Data, *, weights: ArrayLike | None = None) -> Statistics:
     """Gather the expected statistics of images under a model, in batches of bounded memory.
 
@@ -161,8 +164,9 @@ def _cluster_sums(
         "cross": poses.accumulate(own, pixels.values).swapaxes(1, 2),
         "squares": squares,
         "moments": moments,
+        "uncertainty": None,
         "seen": None,
-        "discarded": jax.lax.cond(
+        "discarded": unless_idle(
             (pixels.weights < 1).any(),
             lambda: poses.accumulate(scaled, 1 - pixels.weights)[:, 0],
             lambda: jnp.zeros_like(squares),
@@ -179,10 +183,12 @@ def _finished(searcher: Searcher, sums: Statistics) -> Statistics:
         counts = poses.by_slot(counts)
         counts = counts.sum(1, keepdims=True) if poses.one_window else counts
         change, size = jax.lax.collapse(with_mean(whitener), 0, 2), moments.shape[-1]
-        moments += jnp.diag(jnp.arange(size) < size - 1)[None] * counts.reshape(-1, 1, 1)
+        own = jnp.diag(jnp.arange(size) < size - 1)[None] * counts.reshape(-1, 1, 1)
+        own, moments = matmul(change.mT[None], matmul(jnp.stack([own, moments]), change[None]))
         return {
             "cross": matmul(cross, change) if poses.one_window else cross,
-            "moments": matmul(change.swapaxes(1, 2), matmul(moments, change)),
+            "moments": moments + own,
+            "uncertainty": own.sum(0),
             "seen": jnp.maximum(poses.spread(counts[:, None])[:, 0], 0),
         }
 
@@ -204,7 +210,8 @@ def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array)
     scaled = owned * fits.precision[:, None]
     factors = jnp.concatenate([fits.factors, jnp.ones_like(shares)[:, None]], 1)
     second = scaled[:, :, None, None] * (factors[:, :, None] * factors[:, None])[:, None]
-    second += owned[:, :, None, None] * jnp.pad(fits.covariance, [(0, 0), (0, 1), (0, 1)])[:, None]
+    own = owned[:, :, None, None] * jnp.pad(fits.covariance, [(0, 0), (0, 1), (0, 1)])[:, None]
+    second += own
     aligned = fits.weights * fits.predicted + fits.residual
     squares = (aligned + fits.residual) * fits.predicted + fits.squares
     moments = einsum("nm,ncjk->cmjk", fits.weights, second)
@@ -216,6 +223,7 @@ def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array)
         cross=einsum("nm,nck->cmk", aligned, scaled[:, :, None] * factors[:, None])[:, None],
         squares=matmul(scaled.T, squares)[:, None],
         moments=jnp.concatenate([moments, second.sum(0)[:, None]], 1),
+        uncertainty=own.sum(0),
         seen=seen,
         discarded=jnp.zeros_like(seen),  # the weights are in the moments already
         background=None if mixture.background is None else matmul(scaled.sum(1), fits.gradient),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .._base.control import join_and_sum
 from .._base.pytree import PyTree
 from .._data import Batch
 from .._poses import offsets_and_angles
@@ -30,8 +31,7 @@ def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence
         by_class = _by_class(batch, mixture)
         by_class = jnp.resize(by_class, (*images.shape[:2], len(mixture)))
 
-    @jax.checkpoint
-    def one(chunk: tuple[Array, Any]) -> Any:
+    def one(chunk: tuple[Array, Any]) -> tuple[Any, None]:
         images, by_class, log_prior = for_model(chunk[0], mixture), chunk[1], 0
         if by_class is not None:
             others = jnp.arange(len(mixture))[:, None] != by_class.argmax(1)[None]
@@ -43,10 +43,9 @@ def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence
         if by_class is not None:
             total = found.density.replace(log_prob=jax.nn.logsumexp(by_class, 1))
             found = found.replace(by_cluster=by_class, density=total)
-        return summary(found)
+        return summary(found), None
 
-    results = jax.lax.map(one, (images, by_class))
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: len(batch.index)], results)
+    return jax.tree.map(lambda x: x[: len(batch.index)], join_and_sum(one, (images, by_class))[0])
 
 
 def _by_class(batch: Batch, classifier: Classifier) -> Float[Array, "n c"]:

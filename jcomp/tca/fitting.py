@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .. import _em
 from .._base import checks
 from .._base.types import Data, Key, Scalar
-from .._data import Samples, on_own_mesh
+from .._data import Samples, over_samples
 from .._em import Progress
 from ..transforms import Transforms
 from ..transforms.sets import check_set
@@ -32,7 +32,7 @@ class _Options(TypedDict, total=False):
     background: bool | None
     refine: bool
     knots: int | Sequence[int] | None
-    steps: int
+    steps: int | None
     tol: Scalar
     method: str
     restarts: int | None
@@ -74,7 +74,7 @@ def fit(
 ) -> tuple[Mixture, Info]: ...
 
 
-@on_own_mesh
+@over_samples
 def fit(
     images: Data,
     transforms: Transforms,
@@ -85,7 +85,7 @@ def fit(
     background: bool | None = None,
     refine: bool = False,
     knots: int | Sequence[int] | None = None,
-    steps: int = 200,
+    steps: int | None = None,
     tol: Scalar = 1e-5,
     method: str = "fast",
     restarts: int | None = None,
@@ -124,8 +124,11 @@ def fit(
         refine: Make the poses continuous: fractions of a pixel and of a degree about the members.
         knots: Add a smooth warp to the refined poses, with this many knots: one count, or one
             for each axis.
-        steps: The most steps to take, those of annealing included.
-        tol: Stop once a step gains less than this, in nats a pixel. With 0, take all the steps.
+        steps: The most steps to take, those of annealing included. By default there are up to 200
+            accelerated ones, and derivatives are those of the fixed point. If it is given, or for
+            `method="paper"`, the steps are plain, and are differentiated one by one.
+        tol: Stop once a step changes the objective by less than this, in nats a pixel. With 0,
+            take all the steps, as if `steps` were given.
         method: `"fast"`: the model with its nuisances and learned priors, annealed. `"paper"`:
             the paper's Gaussian model and its EM, from a random start.
         restarts: Fit from this many starts, and keep the best objective. By default 2, or 4
@@ -168,7 +171,9 @@ def fit(
         True
     """
     settings = Settings.of(method, learn_prior, min_var, regularization, prior_count)
-    checks.in_range("tol", tol, 0)
+    steps, derivative = _em.steps_of(steps, tol)
+    if method == "paper":  # its steps take many thousands to come near a fixed point
+        derivative = "unrolled"
     check_set(transforms)
     open_rank, open_clusters = rank is None, isinstance(clusters, str) and clusters == "auto"
     if method == "paper" and (clusters is not None or open_rank):
@@ -183,7 +188,7 @@ def fit(
         slow = large or open_clusters or (clusters is not None and (refine or knots is not None))
         once = slow or start is not None or method == "paper"
         restarts = 1 if once else 2 if clusters is None else 4
-    steps, restarts = checks.whole("steps", steps, 1), checks.whole("restarts", restarts, 1)
+    restarts = checks.whole("restarts", restarts, 1)
     if start is not None and restarts > 1:
         raise ValueError("Every restart from one start would end alike: pass restarts=1.")
     samples, problem = pose_problem(
@@ -204,9 +209,20 @@ def fit(
         others=(settings, key, tol, begun),
     )
     key, candidates = checks.random_key(key), None
-    algorithm = Algorithm(problem=problem, settings=settings, steps=steps, key=key, start=begun)
+    algorithm = Algorithm(
+        problem=problem,
+        settings=settings,
+        steps=steps,
+        accelerate=derivative == "implicit",
+        key=key,
+        start=begun,
+    )
     schedule = _em.Schedule(
-        steps=steps, restarts=restarts, count=problem.moments.count, tol=tol * pixels
+        steps=steps,
+        restarts=restarts,
+        count=problem.moments.count,
+        tol=tol * pixels,
+        derivative=derivative,
     )
     if open_rank or open_clusters:
         begun, candidates = choose(samples, algorithm, schedule, open_rank, open_clusters)

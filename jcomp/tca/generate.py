@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from .._base import checks
 from .._base.compiling import compiled
+from .._base.control import iterate
 from .._base.types import Key
 from ..linalg import eigh, einsum, matmul, orthonormalize, positive_peak
 from .model import Mixture, Model, as_mixture, check_model, pixel_variances
@@ -99,7 +100,7 @@ def localize(model: Model, *, steps: int = 200) -> Model:
     columns = model.loadings.reshape(model.rank, -1).T
     unit = columns / jnp.maximum(jnp.abs(columns).max(), jnp.finfo(columns.dtype).tiny)
 
-    def turn(_: int, rotation: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    def turn(rotation: Float[Array, "k k"]) -> Float[Array, "k k"]:
         rotated = matmul(unit, rotation)
         gradient = matmul(unit.T, rotated * (rotated**2 - (rotated**2).mean(0, keepdims=True)))
         # The nearest rotation to the gradient; a pull to the last one settles flat directions.
@@ -107,7 +108,7 @@ def localize(model: Model, *, steps: int = 200) -> Model:
         values, vectors = eigh(matmul(target.T, target))
         return matmul(target, matmul(vectors * jax.lax.rsqrt(values)[None], vectors.T))
 
-    rotation = jax.lax.fori_loop(0, steps, turn, jnp.eye(model.rank, dtype=columns.dtype))
+    rotation = iterate(turn, jnp.eye(model.rank, dtype=columns.dtype), steps)
     rows = matmul(columns, orthonormalize(rotation)).T
     rows = rows[jnp.argsort(-(rows**2).sum(1))]
     return model.replace(loadings=positive_peak(rows).reshape(model.loadings.shape))

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
 from .._base.types import Data
+from .._data import for_each_sample
 from .._poses import PoseMatch
 from ..linalg import eigh, einsum, matmul
 from ..transforms.sets import check_crop, middle_of, middle_weights
@@ -60,6 +61,7 @@ def over_images(summary: Callable[[Evidence], Any], model: Model | Mixture, imag
     return load_for(model, images).collect(summarize, model, jax.tree_util.Partial(summary))
 
 
+@for_each_sample
 def log_prob(model: Model | Mixture, images: Data) -> Float[Array, " p"]:
     """Return each image's log density, log Σ_l p(image, l), or a lower bound on it.
 
@@ -69,6 +71,7 @@ def log_prob(model: Model | Mixture, images: Data) -> Float[Array, " p"]:
     return over_images(Evidence.log_prob, model, images)
 
 
+@for_each_sample
 def posterior(model: Model | Mixture, images: Data) -> Posterior:
     """Return the whole posterior. It has n × L × rank entries: `match` gives just its peak."""
     result = over_images(_posterior, model, images)
@@ -87,6 +90,7 @@ def _posterior(evidence: Evidence) -> Posterior:
     )
 
 
+@for_each_sample
 def match(model: Model | Mixture, images: Data) -> Match:
     """Return each image's most likely pose, and how probable it is."""
     return over_images(match_of, model, images)
@@ -108,6 +112,7 @@ def match_of(evidence: Evidence) -> Match:
     )
 
 
+@for_each_sample
 def scores(
     model: Model | Mixture, images: Data, *, in_sample: bool = False
 ) -> Float[Array, "p rank"]:
@@ -144,10 +149,12 @@ def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
         kept = held_out_scale(matmul(axes.T, loadings), 1 / (1 + strengths), *known)
         return matmul(axes * kept[None], axes.T)
 
+    assert mixture.smoothness is not None
     each = mixture.loadings, pixel_variances(mixture), mixture.smoothness, cluster_sizes(mixture)
     return einsum("njk,nk->nj", jax.vmap(shrinkage)(*each)[best.cluster], factors)
 
 
+@for_each_sample
 def denoise(model: Model | Mixture, images: Data) -> Float[Array, "p ..."]:
     """Return each image as the model predicts it: in its pose and brightness, on the background."""
     return over_images(_denoise, model, images)
@@ -159,6 +166,7 @@ def _denoise(evidence: Evidence) -> Float[Array, "n ..."]:
     return images if model.background is None else images + model.background[None]
 
 
+@for_each_sample
 def align(model: Model | Mixture, images: Data, *, crop: bool = False) -> Float[Array, "p ..."]:
     """Return the images in the latent frame, with their pose undone.
 

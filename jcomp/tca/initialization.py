@@ -13,9 +13,12 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.compiling import compiled, seldom
 from .._base.types import Data, Key, Scalar
-from .._data import Samples
+from .._data import Samples, over_samples
+from .._em import History
 from .._em.starts import Take, unwatched
 from ..transforms import Transforms
+from .coordinates import flat_images
+from .expansion import FIRST_GAIN
 from .generate import strongest
 from .model import Mixture, Model, Nuisance, learned
 from .priors import Settings
@@ -27,9 +30,9 @@ from .seeding import seeded
 from .smoothness import BANDS
 
 _JITTER = 0.15  # the reach of the mean's random part and of the paper's loadings, in deviations
-_FIRST_GAIN = 0.05  # its deviation. A bolder one would let an image match the mean's negative.
 
 
+@over_samples
 def init(
     images: Data,
     transforms: Transforms,
@@ -47,12 +50,15 @@ def init(
     sensor_noise: str | None = None,
     backend: str | None = None,
     weights: ArrayLike | None = None,
+    accelerate: bool = False,
 ) -> Model:
     """Return the model from which `fit`, with the same options, takes its first step.
 
     With `method="paper"` the parameters are random, guided by each pixel's mean and variance.
     Otherwise the mean is a rough reference, and the model carries a `schedule`: its first steps
     register the images, and the components then join in. That is shortened to fit in `steps`.
+    With `accelerate` the steps that follow are extrapolated, as `fit`'s are unless it is given
+    `steps` or `tol=0`.
     """
     settings = Settings.of(method, False, min_var, regularization, None)
     samples, problem = pose_problem(
@@ -70,7 +76,20 @@ def init(
     )
     steps, key = checks.whole("steps", steps, 1), checks.random_key(key)
     params = first_params(samples, problem, settings, steps, key, 0, unwatched)
-    return problem.model(params)
+    return problem.model(accelerated(params, problem) if accelerate else params)
+
+
+def accelerated(params: dict[str, Any], problem: Problem) -> dict[str, Any]:
+    """Give the schedule a history. The paper's method has neither."""
+    if (schedule := params["schedule"]) is None:
+        return params
+    return params | {"schedule": schedule.replace(**_history(problem.mixture(params)))}
+
+
+@compiled
+def _history(mixture: Mixture) -> dict[str, Any]:
+    point = flat_images(mixture)
+    return {"history": History.at(point), "objective": jnp.zeros_like(point[0])}
 
 
 def first_params(
@@ -162,7 +181,7 @@ def _completed(
     """Add what the problem has and the mixture lacks. New loadings are random."""
     moments, ones = problem.moments, jnp.ones_like(mixture.log_weights)
     new = noise[:, mixture.rank : -1] * jnp.sqrt(mixture.latent_var)[:, None]
-    brightness = jnp.array([[_FIRST_GAIN, 0], [-_FIRST_GAIN * moments.center, moments.scale]])
+    brightness = jnp.array([[FIRST_GAIN, 0], [-FIRST_GAIN * moments.center, moments.scale]])
     nuisance = Nuisance(
         brightness=ones[:, None, None] * brightness[None].astype(ones.dtype),
         dof=DOFS[0] * ones if problem.noise_scales else None,

@@ -17,6 +17,9 @@ from .schedule import PLAIN, Schedule, Stage
 
 _PARAMS = ("mean", "loadings", "latent_var", "noise_var", "log_prior")
 _PER_CLUSTER = (*_PARAMS, "nuisance", "smoothness")
+SENSOR_SHARE = (
+    0.1  # of the noise, where the data cannot tell. With more, it keeps what should move.
+)
 DROPPED = -1e9  # the log weight of a cluster that no likelihood, and no M-step, brings back
 
 

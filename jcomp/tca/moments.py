@@ -4,13 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, seldom
 from .._base.pytree import PyTree
-from .._data import Batch, Samples, padded_rows
+from .._data import Batch, Samples
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .data import weights_of
 
@@ -69,7 +70,7 @@ def _from_sums(sums: tuple[Array, ...], about: Array) -> tuple[Array, Moments]:
 def robust_moments(samples: Samples, mask: Any, background: bool | None) -> Moments:
     """Return moments that no ray, hot pixel or spoiled frame sets, from a few of the images."""
     size = int(np.clip(_PILOT_ENTRIES // math.prod(samples.shape), *_PILOT))
-    count, numbers = _spread(padded_rows(samples.collect(weights_of)), size)
+    count, numbers = _spread(samples.collect(weights_of, padded=True), size)
     return _from_pilot(
         samples.take(numbers, _pixels), numbers, count, mask, samples.shape, background
     )
@@ -169,7 +170,7 @@ def _split(
 
 def _scale(deviations: Array, count: Array, center: Array) -> Float[Array, ""]:
     """Return a root mean square, without squaring anything large or small."""
-    largest = abs(deviations).max()
+    largest = jax.lax.stop_gradient(abs(deviations).max())
     squares = (safe_divide(deviations, largest) ** 2).sum()
     scale = largest * safe_sqrt(safe_divide(squares, count.astype(squares.dtype)))
     # Constant data has no scale of its own, beyond the rounding of its mean.

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, seldom
+from .._base.control import where
 from .._base.types import Scalar
 from .._poses import Resampled
 from ..linalg import inverse_cholesky, matmul, safe_divide
 from .background import with_background
 from .centering import recenter
+from .coordinates import flat_images, with_flat_images
 from .estep import Statistics
+from .expansion import expanded, with_usual_split
 from .likelihood import View, over_clusters
 from .model import (
     DROPPED,
@@ -97,6 +100,8 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
             if settings.learn_prior
             else old.log_prior,
         )
+        if settings.method != "paper" and mixture.transforms.boundary != "zero":
+            new = where(stage.leave_one_out > 0, new, with_usual_split(new, floor))
         return new, smoothness, residuals.on_latent
 
     each = stats.replace(totals=None, log_likelihood=None, background=None)
@@ -110,9 +115,19 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
         better = with_background(mixture, better, stats.precisions, stats.background, on_latent)
     if mixture.schedule is not None:
         better = recenter(better, stage, stats.counts, stats.precisions)
-        better = better.replace(schedule=mixture.schedule.advanced())
+        if mixture.schedule.history is not None:
+            better = _extrapolated(better, stats.log_likelihood - settings.penalty(mixture))
+        better = better.replace(schedule=better.schedule and better.schedule.advanced())
     result = like(model, better)
     return {name: getattr(result, name) for name in learned(better).keys() & vars(result).keys()}
+
+
+def _extrapolated(mixture: Mixture, objective: Float[Array, ""]) -> Mixture:
+    """Accelerate the step that has led to this mixture, from one with this objective."""
+    assert mixture.schedule is not None
+    schedule = mixture.schedule.accelerated(flat_images(mixture), objective)
+    assert schedule.history is not None
+    return with_flat_images(mixture, schedule.history.point).replace(schedule=schedule)
 
 
 def _with_nuisance(mixture: Mixture, stats: Statistics) -> Mixture:
@@ -188,7 +203,10 @@ class _Residuals:
         gradient = poses.frames.scatter(precision[..., None] * self.errors)
         coverage = self._to_latent(stats.seen)[0]
         strength = jnp.asarray(settings.regularization, floor.dtype)
-        reliability = _reliability(model.basis, curvature[:, -1, -1], poses.total(self.moments))
+        total, count = poses.total(stats.moments), stats.counts.sum()
+        rank = model.basis.shape[1] - 1
+        unsure = safe_divide(jnp.diagonal(stats.uncertainty), jnp.diagonal(total))[:rank]
+        reliability = jnp.append(1 - unsure, 1)
         basis, gains = smoothed(
             model.basis, gradient, curvature, coverage, reliability, strength, shape
         )
@@ -200,16 +218,15 @@ class _Residuals:
         bias = safe_divide(left, curvature[:, -1, -1]) * jnp.minimum(strength, 1)
         change = poses.frames.gather(change.at[:, -1].add(bias * (coverage > 1)))
         explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
-        total = poses.total(stats.moments)
         # Dividing by the mean of τ is parameter expansion too: it spares the slow drift of scale.
-        scale = safe_divide(stats.counts.sum(), total[-1, -1])
+        scale = safe_divide(count, total[-1, -1])
         squares = scale * jnp.maximum(self.squares - explained.sum(-1), 0)
         # As in restricted maximum likelihood, the noise that W has taken up is put back.
         in_loadings, in_mean = degrees_of_freedom(gains[None], shape)[0, 0] / len(basis)
-        second = safe_divide(jnp.diagonal(total), total[-1, -1])[: basis.shape[1] - 1]
+        second = safe_divide(jnp.diagonal(total), total[-1, -1])[:rank]
         taken = (in_mean + in_loadings * second.sum(where=model.active)) * jnp.minimum(strength, 1)
         expected = precision * stats.seen
-        both = precision**2 * squares + safe_divide(taken, stats.counts.sum()) * expected, expected
+        both = precision**2 * squares + safe_divide(taken, count) * expected, expected
 
         def rescaled(variance: Array, found: Array, expected: Array) -> Array:
             ratio = jnp.where(expected > 0, safe_divide(found, expected), 1)
@@ -220,7 +237,7 @@ class _Residuals:
             latent_var=rescaled(model.latent_var, *self._to_latent(*both)),
             noise_var=rescaled(model.noise_var, *self._to_sensor(*both)),
         )
-        return _expanded(better, total), gains
+        return expanded(better, total, stats.uncertainty, count), gains
 
     def _to_latent(self, *maps: Float[Array, "f q"]) -> Array:
         return self.poses.frames.scatter(jnp.stack(maps, -1)).T
@@ -228,35 +245,3 @@ class _Residuals:
     def _to_sensor(self, *maps: Float[Array, "f q"]) -> list[Array]:
         """Sum over the frames, and over the pixels too if they share one sensor variance."""
         return [each.sum(0).reshape(len(self.model.noise_var), -1).sum(1) for each in maps]
-
-
-def _reliability(
-    basis: Float[Array, "m k1"], exposure: Float[Array, " m"], moments: Float[Array, "k1 k1"]
-) -> Float[Array, " k1"]:
-    """Return the share of each factor's second moment that is not posterior variance."""
-    exposure, second = (safe_divide(x, moments[-1, -1]) for x in (exposure, jnp.diagonal(moments)))
-    gram = jnp.eye(len(second), dtype=basis.dtype)[:-1, :-1]
-    gram += matmul(basis[:, :-1].T * exposure[None], basis[:, :-1])
-    variances = jnp.pad((inverse_cholesky(gram)[0] ** 2).sum(0), (0, 1))
-    return jnp.maximum(1 - safe_divide(variances, second), 0)
-
-
-def _expanded(model: Standard, moments: Float[Array, "j1 j1"]) -> Standard:
-    """Fold the factors' fitted mean and covariance into the model (parameter expansion)."""
-    size, rank = len(moments) - 1, model.basis.shape[1] - 1
-    if size == 0:
-        return model
-    moments = (moments + _SMALLEST_COUNT * jnp.eye(size + 1, dtype=moments.dtype)) / (
-        moments[-1, -1] + _SMALLEST_COUNT
-    )
-    first = moments[:-1, -1]
-    spread = moments[:-1, :-1] - jnp.outer(first, first)
-    spread += jnp.finfo(first.dtype).eps * jnp.diag(jnp.diagonal(moments)[:-1])  # for rounding
-    root = matmul(spread, inverse_cholesky(spread)[0].T)
-    extended = model.extend(model.basis)
-    loadings = matmul(extended[:, :-1], root[:, :rank]) * model.active[None]
-    mean = extended[:, -1] + matmul(extended[:, :-1], first)
-    return model.replace(
-        basis=jnp.concatenate([loadings, mean[:, None]], axis=1),
-        brightness=matmul(model.brightness, root[rank:, rank:]),
-    )

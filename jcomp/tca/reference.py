@@ -8,11 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..transforms.maps import Affine
-from .model import Mixture
+from .model import SENSOR_SHARE, Mixture
 from .priors import Settings
 from .problem import Problem
-
-_SENSOR_SHARE = 0.1  # of each pixel's variance; with more, the sensor keeps what should move
 
 
 def from_images(
@@ -28,8 +26,8 @@ def from_images(
     means -= 0 if pattern is None else pattern[None]
     moments, transforms, clusters = problem.moments, problem.transforms, len(means)
     floor = settings.floor(moments.scale)
-    moving = jnp.maximum((1 - _SENSOR_SHARE) * moments.variance, floor)
-    sensor = jnp.maximum(_SENSOR_SHARE * moments.variance, floor)
+    moving = jnp.maximum((1 - SENSOR_SHARE) * moments.variance, floor)
+    sensor = jnp.maximum(SENSOR_SHARE * moments.variance, floor)
     latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
     latent_var = jnp.maximum(_to_latent(problem, moving, moving.mean()), floor)
     noise_var = (

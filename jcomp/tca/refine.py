@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._base.control import scan
 from .._base.pytree import PyTree
 from .._poses import Motion, squared_distances
 from ..linalg import einsum, inverse_cholesky, matmul, safe_divide
@@ -241,10 +242,10 @@ class Refiner(PyTree):
         state = jnp.zeros(size + count, dtype)
         if not motion.rigid:
             levels = np.arange(len(_widths(motion, dtype)))
-            state, _ = jax.lax.scan(improve, state, np.repeat(levels, 2))
+            state, _ = scan(improve, state, np.repeat(levels, 2))
         # Until the factors have been fitted, what they explain would be taken for outliers.
         later = np.arange(_SHARP_ROUNDS) > 0
-        state, volumes = jax.lax.scan(lambda now, weigh: improve(now, None, weigh), state, later)
+        state, volumes = scan(lambda now, weigh: improve(now, None, weigh), state, later)
         theta = state[:size]
         cost = matmul(theta, matmul(prior[:size, :size], theta))
         return theta, state[size:], volumes[-1] + (log_det - cost) / 2

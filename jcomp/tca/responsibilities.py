@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from .._base.control import updated_if
 from .._poses import Poses, squared_distances
 from ..linalg import safe_divide
 from .likelihood import IMPOSSIBLE
@@ -22,7 +23,7 @@ def responsibilities(
     total = unnormalized.sum((0, 1, 3), keepdims=True)
     shares = unnormalized / total
 
-    def annealed() -> Array:
+    def annealed(shares: Array) -> Array:
         behind = left_out(log_joint, poses, mixture)
         behind = behind.max((1, 3), keepdims=True) - behind
         # Unlike a fixed temperature, a fixed lead cannot wash out a faint reference altogether.
@@ -32,7 +33,7 @@ def responsibilities(
         return shares.sum((1, 3), keepdims=True) * within
 
     if mixture.schedule is not None:
-        shares = jax.lax.cond(stage_of(mixture).leave_one_out > 0, annealed, lambda: shares)
+        shares = updated_if(stage_of(mixture).leave_one_out > 0, annealed, shares)
     return shares, (peak + jnp.log(total)).ravel()
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.pytree import PyTree
+from .._em import History
 
 
 class Stage(PyTree):
@@ -62,12 +63,16 @@ class Schedule(PyTree):
         position: The next step's row.
         stride: How many rows a step moves on: more than one where few steps are allowed.
         given: How many components came with the start, and so take part from the first step.
+        history: The memory by which the plain steps are accelerated, or None if they are not.
+        objective: With a history, the last model's, which an extrapolation must reach.
     """
 
     rows: Stage
     position: Int[Array, ""] | np.integer
     stride: Int[Array, ""] | np.integer
     given: Int[Array, ""] | np.integer
+    history: History | None = None
+    objective: Float[Array, ""] | None = None
 
     @classmethod
     def of(cls, steps: int, rank: int, given: int | None = None, seeded: bool = False) -> Self:
@@ -85,7 +90,8 @@ class Schedule(PyTree):
             "given": given or 0,
         }
         rows = jax.tree.map(lambda *column: np.array(column, np.float32), *table)
-        return cls(rows=rows, **{name: np.int32(value) for name, value in numbers.items()})
+        fields: dict[str, Any] = {name: np.int32(value) for name, value in numbers.items()}
+        return cls(rows=rows, **fields)
 
     @property
     def stage(self) -> Stage:
@@ -97,6 +103,19 @@ class Schedule(PyTree):
     def annealing(self) -> Bool[Array, ""]:
         """Whether the last step was not yet one of plain EM, so that its gain means nothing."""
         return jnp.asarray(self.position < len(self.rows.lead))
+
+    @property
+    def turned_down(self) -> Any:
+        """Whether the last step went back on an extrapolation."""
+        return self.history is not None and ~self.annealing & (self.history.length == 0)
+
+    def accelerated(self, image: Float[Array, " d"], objective: Float[Array, ""]) -> Self:
+        """Take note of where a step has led, from a model that has this objective."""
+        assert self.history is not None
+        assert self.objective is not None
+        history = self.history.forgotten(self.position < len(self.rows.lead) - 1)
+        history = history.guarded(image, ~(objective >= self.objective))
+        return self.replace(history=history, objective=objective)
 
     def admitted(self, rank: int) -> Bool[Array, " k"]:
         """Tell which components take part in the next step."""

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._base.control import blank, scan, unless_idle, where
 from .._base.pytree import PyTree, static
 from .._poses import Poses
-from ..linalg import einsum, safe_divide
+from ..linalg import einsum, largest, safe_divide
 from .likelihood import Filters, Likelihoods, View, log_likelihoods, over_clusters, prepare
 from .model import Mixture, Standard, pixel_variances, stage_of, standardize
 from .robust import TAILS, Pixels, image_precision, outlying
@@ -83,15 +84,15 @@ class Searcher(PyTree):
         if self.mixture.nuisance is None:
             return images
         model = self.standard
-        means, (gain, level) = model.basis[..., -1], (model.brightness**2).sum(2).max(0)
-        variance = (model.basis[..., :-1] ** 2).sum(2).max() + level
+        means, (gain, level) = model.basis[..., -1], largest((model.brightness**2).sum(2), 0)
+        variance = largest((model.basis[..., :-1] ** 2).sum(2)) + level
         variance += pixel_variances(self.mixture).mean() / self.mixture.scale**2
         growth = jnp.where(self.weighs, 1, _GROWTH)
 
         def limit(extreme: Array) -> Array:
             return growth * abs(extreme) + TAILS[1] * jnp.sqrt(variance + gain * extreme**2)
 
-        return jnp.clip(images, -limit(means.min()), limit(means.max()))
+        return jnp.clip(images, -limit(largest(-means)), limit(largest(means)))
 
     def search(self, images: Float[Array, "n p"], log_prior: Any = 0, weigh: bool = True) -> Search:
         """Search standard images, in which NaN is missing. `log_prior` adds to the model's.
@@ -104,16 +105,16 @@ class Searcher(PyTree):
             return self.round(Pixels.exact(clipped), log_prior)
         missing, images = jnp.isnan(images), jnp.where(self.weighs & weigh, images, clipped)
         if not self.complete:
-            clipped = jax.lax.cond(missing.any(), self._filled, lambda x: x, clipped)
+            clipped = unless_idle(missing.any(), partial(self._filled, clipped), lambda: clipped)
         first = Pixels.exact(clipped)
         one_round = jax.jit(lambda pixels: self.round(pixels, log_prior))
 
         def reweighed(last: Search, stale: Bool[Array, " n"]) -> Pixels:
             better = Pixels.about(images, usable * last.predicted, last.variance, tail)
-            return jax.tree.map(partial(_rows_where, stale), better, last.pixels)
+            return where(stale, better, last.pixels)
 
         def again(last: Search, stale: Bool[Array, " n"]) -> tuple[Search, Array]:
-            pixels = jax.lax.cond(stale.any(), reweighed, lambda *_: last.pixels, last, stale)
+            pixels = unless_idle(stale.any(), partial(reweighed, last, stale), lambda: last.pixels)
             found = one_round(pixels)
             predicted = usable * found.predicted
             residual = jnp.where(missing, 0, images - predicted)
@@ -123,11 +124,12 @@ class Searcher(PyTree):
             return found, jnp.where(unweighed, 2 * _SETTLED, change).sum(1) > _SETTLED
 
         def step(state: tuple[Search, Array], is_first: Array) -> tuple[tuple, None]:
-            return jax.lax.cond(is_first | state[1].any(), again, lambda *s: s, *state), None
+            return unless_idle(
+                is_first | state[1].any(), partial(again, *state), lambda: state
+            ), None
 
-        blank = jax.tree.map(jnp.zeros_like, one_round.eval_shape(first)).replace(pixels=first)
-        state = blank, jnp.zeros(len(images), bool)
-        return jax.lax.scan(step, state, jnp.arange(_ROUNDS) == 0)[0][0]
+        state = blank(partial(one_round, first)).replace(pixels=first), jnp.zeros(len(images), bool)
+        return scan(step, state, jnp.arange(_ROUNDS) == 0)[0][0]
 
     def round(self, pixels: Pixels, log_prior: Any = 0) -> Search:
         """Try every cluster and pose, and predict each image from the best."""
@@ -197,16 +199,12 @@ class Searcher(PyTree):
         """Return the standard predictions on the sensor, and their variances."""
         table, model = self.mixture.transforms._select(index), self.standard
         gain, level = self.brightness(cluster, factors)[..., None]
-        blank, size = gain * self.view.blank, table.latent_size
+        empty, size = gain * self.view.blank, table.latent_size
 
         def moved(images: Array, rows: Array) -> Array:
             stacked = table.replace(indices=table.indices + size * rows[:, None, None])
             return stacked.gather(images.reshape(-1, 1))[..., 0]
 
-        predicted = moved(self.latent(cluster, factors) - blank, jnp.arange(len(index)))
+        predicted = moved(self.latent(cluster, factors) - empty, jnp.arange(len(index)))
         variance = moved(model.latent_var, cluster) + model.noise_var[cluster]
-        return predicted + blank + level, variance
-
-
-def _rows_where(chosen: Bool[Array, " n"], new: Array, old: Array) -> Array:
-    return jnp.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+        return predicted + empty + level, variance

@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.compiling import compiled
-from .._base.control import repeat
+from .._base.control import repeat, scan
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch, Samples
 from .._em.seeding import most_missed
@@ -251,7 +251,7 @@ def _carried_back(
 
     rows = chunk_entries(_CHUNK_ENTRIES) // (8 * images.shape[1])
     parts = [in_chunks(each, rows) for each in (images, weights, seed, member)]
-    total, _ = jax.lax.scan(add, jnp.zeros((len(seeds) * size, 2), images.dtype), parts)
+    total, _ = scan(add, jnp.zeros((len(seeds) * size, 2), images.dtype), parts)
     return total.T.reshape(2, len(seeds), size)
 
 

@@ -49,16 +49,18 @@ def choose(
 
     Under `jit` the result keeps those sizes, with components of 0 and clusters of no weight.
     """
+    algorithm = algorithm.replace(accelerate=False)  # a history would not outlast a change of size
     if not (resizable := algorithm.problem.resizable):
-        samples, algorithm = jax.lax.stop_gradient((samples, algorithm.replace(steps=None)))
-        algorithm = algorithm.replace(steps=schedule.steps)
+        samples, algorithm = jax.lax.stop_gradient((samples, algorithm))
     training, problem = samples.map(_training), algorithm.problem
     weights = training.collect(weights_of)
     held = samples.collect(weights_of) - weights
     if resizable and not min(held.sum(), weights.sum()) > 0:
         raise ValueError("There are too few images to hold some out: give the rank and clusters.")
     problem = problem.replace(moments=problem.moments.replace(count=weights.sum()))
-    schedule = schedule.replace(steps=min(schedule.steps, _STEPS), count=weights.sum())
+    schedule = schedule.replace(
+        steps=min(schedule.steps, _STEPS), count=weights.sum(), derivative=None
+    )
 
     def search(algorithm: Algorithm, name: str, smaller: Callable) -> tuple[_Search, Any, Any]:
         size, given = getattr(algorithm.problem, name), algorithm.start is not None

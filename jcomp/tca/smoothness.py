@@ -15,7 +15,8 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from ..linalg import conjugate_gradients, einsum, matmul, safe_divide, safe_sqrt
+from .._base.control import iterate
+from ..linalg import conjugate_gradients, einsum, largest, matmul, safe_divide, safe_sqrt
 
 BANDS = 24
 _FEWEST = 12  # cosines in a band. The power of fewer could be near 0 by chance, and pin them.
@@ -40,7 +41,7 @@ def smoothed(
     """
     basis, gradient, curvature = basis.T, gradient.T, jnp.moveaxis(curvature, 0, -1)
     own = jnp.diagonal(curvature).T
-    damping = _DAMPING * own.max(1, keepdims=True) + jnp.finfo(own.dtype).eps
+    damping = _DAMPING * largest(own, 1)[:, None] + jnp.finfo(own.dtype).eps
     own += damping
     precision, gains = _learned(
         basis + gradient / own, 1 / own, coverage, reliability, strength, shape
@@ -83,7 +84,7 @@ def _learned(
 
     Return the prior's precisions and the Wiener gains, each for the loadings and for the mean.
     """
-    taper = safe_divide(coverage, coverage.max())[None]
+    taper = safe_divide(coverage, largest(coverage))[None]
     is_mean = np.arange(len(estimate)) == len(estimate) - 1
     level = safe_divide((taper * estimate).sum(1), taper.sum()) * is_mean
     powers = cosines(taper * (estimate - level[:, None]), shape) ** 2
@@ -157,25 +158,31 @@ def held_out_scale(
     least = safe_sqrt(safe_divide(v * (1 - v), root**2 - v))
     eigenvalues = root / v / (1 + count ** (-2 / 3))
 
-    def closer(_: int, kept: Float[Array, " k"]) -> Float[Array, " k"]:
+    def closer(kept: Float[Array, " k"]) -> Float[Array, " k"]:
         gaps = eigenvalues[:, None] - safe_divide(gains[None], kept[:, None])
         each = safe_divide(gains[None], gaps) * (shown * sizes).astype(v.dtype)[None]
         return jnp.clip(1 - each.sum(1) / count, least, kept)
 
-    return jax.lax.fori_loop(0, _ROOT_STEPS, closer, jnp.ones_like(v))
+    return iterate(closer, jnp.ones_like(v), _ROOT_STEPS)
 
 
 def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = False) -> Array:
     """Return the orthonormal cosine transform of flat images, or its inverse."""
-    images = flat.reshape(len(flat), *shape)
-    for size in shape:  # each axis takes its turn as the last
-        images = jnp.moveaxis(images, 1, -1)
+    for axis, size in enumerate(shape):
+        # No axis is moved: XLA's GPU compiler fails on a chain of such transposed products.
+        lines = flat.reshape(-1, size, math.prod(shape[axis + 1 :]))
         if size > _BY_MATRIX:
-            images = (jax.scipy.fft.idct if inverse else jax.scipy.fft.dct)(images, norm="ortho")
+            transform = jax.scipy.fft.idct if inverse else jax.scipy.fft.dct
+            lines = transform(lines, axis=1, norm="ortho")
         else:
             matrix = scipy.fft.dct(np.eye(size, dtype=flat.dtype), norm="ortho")
-            images = matmul(images, matrix.T if inverse else matrix)
-    return images.reshape(flat.shape)
+            matrix = matrix if inverse else matrix.T
+            if lines.shape[2] == 1:
+                lines = matmul(lines[..., 0], matrix.T)
+            else:
+                lines = matmul(jnp.broadcast_to(matrix, (len(lines), size, size)), lines)
+        flat = lines.reshape(flat.shape)
+    return flat
 
 
 @jax.jit(static_argnums=2)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
-from .._data import Batch, Samples, first_rows, padded_rows
+from .._data import Batch, Samples, first_rows
 from .._poses import crowding
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
@@ -29,9 +29,9 @@ _MARGIN = 1.3**2  # over the energy of noise
 
 def survey(samples: Samples, model: Model | Mixture, tol: Any) -> Survey:
     """Match the fitted images in one pass, and draw conclusions."""
-    rows, sums = samples.collect_and_sum(_look, model)
-    found, each = _conclude(model, padded_rows(rows), sums, tol)
-    return Survey(match=rows["match"], **found, **first_rows(each, len(rows["weights"])))
+    rows, sums = samples.collect_and_sum(_look, model, padded=True)
+    found, each = _conclude(model, rows, sums, tol)
+    return Survey(**found, **first_rows(each | {"match": rows["match"]}, samples.counted()))
 
 
 @seldom

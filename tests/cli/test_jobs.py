@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import io
-import os
 import re
 import resource
 import signal
@@ -19,7 +18,6 @@ import pytest
 from jcomp import transforms
 from jcomp.cli import _epca, _job, _memory, _progress, _signals, _tca, _writers
 from jcomp.cli._result import Stack
-from jcomp.glm import fitting
 from jcomp.tca import limits
 from tests.cli.samples import COUNTS, saved
 
@@ -28,14 +26,13 @@ MAIN = "import jcomp.cli; raise SystemExit(jcomp.cli.main())"
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME names the folder on Linux")
-def test_another_file_with_the_same_features_compiles_nothing(tmp_path):
-    settings = {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "1"}
+def test_another_file_with_the_same_features_compiles_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
 
     def programs(counts):
         command = "epca", saved(tmp_path, counts), "--rank", "2", "--out", tmp_path / "out"
-        subprocess.run(
-            [sys.executable, "-c", MAIN, *command], env=os.environ | settings, check=True
-        )
+        subprocess.run([sys.executable, "-c", MAIN, *command], check=True)
         return set((tmp_path / "jcomp" / "programs").iterdir())
 
     first = programs(COUNTS)
@@ -202,5 +199,5 @@ def test_the_command_s_limits_are_the_library_s(command, tmp_path, monkeypatch):
     stderr = command("tca", path, "--rotations", 4, "--rank", "auto", status=1).stderr
     assert "at rank 7 need a working array" in stderr
     assert "Lower --shifts, --rotations or --rank." in stderr
-    monkeypatch.setattr(fitting, "_MAX_RANK", 2)
+    monkeypatch.setattr("jcomp.glm.algorithm._MAX_RANK", 2)
     assert "features at rank 2" in command("glm", path, "--max-bytes", 10**6, status=1).stderr

@@ -47,8 +47,8 @@ def test_the_errors_are_epcas(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"family": families.Gamma(2)}, "ePCA takes any other"),
-        ({"family": families.Poisson}, r"must be families.Poisson\(\)"),
+        ({"family": families.Gaussian(2)}, "ePCA takes any"),
+        ({"family": families.Poisson}, r"such as families.Poisson\(\)"),
         ({"family": families.Binomial(999), "size_factors": "auto"}, "take no size_factors"),
         ({"family": families.NegativeBinomial(), "clusters": 2}, "must be Poisson"),
         ({"counts": 0 * COUNTS}, "No feature varies"),

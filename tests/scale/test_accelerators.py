@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCSR
 
+from benchmarks import h100
 from jcomp import epca, families, glm, tca, transforms
 from jcomp._base.sizes import chunk_entries
 from jcomp.linalg import Sparse, matrices
@@ -98,3 +99,23 @@ def test_chunks_grow_with_the_devices_memory(monkeypatch, memory, entries):
     device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": memory})
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert chunk_entries(2**22) == entries
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not h100.COMPILER.exists(), reason="`make cuda` installs XLA's CUDA compiler")
+def test_the_fits_compile_for_an_h100_in_little_more_memory_than_their_data():
+    found = h100.main(("ePCA", "glm", "TCA's gradient")).iloc[:, 0]
+    for name, memory, kernels in ("ePCA", 2, 800), ("glm", 3, 900), ("TCA's gradient", 10, 2600):
+        assert found[f"{name}: temporaries over the data"] < memory
+        assert found[f"{name}: fused kernels"] < kernels
+
+
+def test_no_chunk_of_a_sparse_matrix_is_larger_than_its_entries(monkeypatch):
+    monkeypatch.setattr(matrices, "chunk_entries", lambda _: 2**25)
+    held = Sparse.from_scipy(scipy.sparse.csr_array(np.eye(50, dtype="f4")), 64, True)
+
+    def residuals(held, side):
+        return held.map_product(lambda y, r, c, fit: y - fit, side, side, lambda y, r, c: y > 0)
+
+    text = str(jax.make_jaxpr(residuals)(held, np.ones((50, 3), "f4")))
+    assert max(map(int, re.findall(r"32\[(\d+)", text))) < 100

@@ -25,9 +25,12 @@ def in_memory(name):
     return FITS[name](whole, np.s_[:])
 
 
-def run_workers(*argument_lists):
-    command = [sys.executable, "-m", "tests.scale.worker"]
-    options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"JAX_PLATFORMS": "cpu"}}
+def run_workers(*argument_lists, module="worker", **settings):
+    command = [sys.executable, "-m", f"tests.scale.{module}"]
+    options = {
+        "cwd": Path(__file__).parents[2],
+        "env": os.environ | settings | {"JAX_PLATFORMS": "cpu"},
+    }
     workers = [subprocess.Popen([*command, *map(str, a)], **options) for a in argument_lists]
     try:
         return [worker.wait(500) for worker in workers]
@@ -120,20 +123,32 @@ def test_a_stream_that_cannot_be_read_again_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("mode", "count"), [("devices", 2 * len(FITS)), ("explicit", 4)])
-def test_four_devices(mode, count, tmp_path):
-    assert run_workers([tmp_path / "out.npz", mode]) == [0]
-    assert_equal_to_memory(tmp_path / "out.npz", count)
+def test_a_mesh_of_four_devices(tmp_path):
+    assert run_workers([tmp_path / "out.npz", "devices"]) == [0]
+    assert_equal_to_memory(tmp_path / "out.npz", len(FITS))
 
 
 @pytest.mark.slow
-def test_two_processes(tmp_path):
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        "follows:epca ensemble:epca checks:",
+        "follows:glm ensemble:glm ensemble:posed",
+        "follows:tca ensemble:tca",
+    ],
+)
+def test_work_follows_a_sharded_array_and_runs_inside_shard_map(jobs):
+    assert run_workers(jobs.split(), module="following", JAX_NUM_CPU_DEVICES="4") == [0]
+
+
+@pytest.mark.slow
+def test_two_processes_with_two_devices_each(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     outputs = [tmp_path / f"{index}.npz" for index in (0, 1)]
     assert run_workers(*([out, "processes", address, i] for i, out in enumerate(outputs))) == [0, 0]
     for out in outputs:
-        assert_equal_to_memory(out, len(FITS))
+        assert_equal_to_memory(out, len(FITS) + 1)
 
 
 @pytest.mark.slow

@@ -3,42 +3,41 @@
 import os
 import signal
 import sys
-from functools import partial
 
 import jax
 import numpy as np
 
 
-def sharded(out, rows=np.s_[:], feeds=("whole", "in_batches")):
+def sharded(rows, feed):
+    """Fit with `mesh=`, as the manual's recipe for several machines makes it."""
     from tests.scale import cases
 
-    mesh = jax.make_mesh((2, 2), ("a", "b"))
-    results = {}
+    mesh = jax.sharding.Mesh(jax.devices(), ("samples",))
     with jax.set_mesh(mesh):
-        for name, fit in cases.FITS.items():
-            results |= {f"{name} {f}": fit(getattr(cases, f), rows, mesh=mesh) for f in feeds}
-    np.savez(out, **results)
+        return {
+            name: fit(getattr(cases, feed), rows, mesh=mesh) for name, fit in cases.FITS.items()
+        }
 
 
-def explicit(out):
-    """Pass arrays whose type says that they are split, with and without jit and mesh=."""
+def global_array():
+    """Fit one array that lies on both processes' devices. Its last sample only pads it."""
     from tests.scale import cases
 
-    mesh = jax.make_mesh((2, 2), ("a", "b"))
-
-    def split(data):
-        return jax.device_put(data, jax.NamedSharding(mesh, jax.P(None, "a")))
-
-    def run(data, fit, **options):
-        return fit(lambda _: data, np.s_[:], **options)
-
-    results = {}
-    with jax.set_mesh(mesh):
-        for name, data in ("given_sizes", cases.COUNTS), ("mixture", cases.IMAGES):
-            fit = partial(run, fit=cases.FITS[name])
-            results[f"{name} eager"] = fit(split(data))
-            results[f"{name} jit"] = jax.jit(partial(fit, mesh=mesh))(split(data))
-    np.savez(out, **results)
+    split = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("samples",)), jax.P("samples"))
+    counts, sizes, weights = (
+        jax.make_array_from_callback(whole.shape, split, whole.__getitem__)
+        for whole in map(
+            np.float32,
+            (np.r_[cases.COUNTS, cases.COUNTS[:1]], np.r_[cases.SIZES, 1], np.arange(204) < 203),
+        )
+    )
+    model, _ = cases.epca.fit(
+        counts, cases.POISSON, 2, size_factors=sizes, weights=weights, tol=1e-5
+    )
+    assert cases.epca.scores(model, counts, size_factors=sizes).sharding.is_equivalent_to(split, 2)
+    return {
+        "given_sizes global": np.asarray(model.components) * np.asarray(model.variances)[:, None]
+    }
 
 
 def killed(out):
@@ -59,10 +58,11 @@ if __name__ == "__main__":
         killed(out)
     elif not cluster:
         jax.config.update("jax_num_cpu_devices", 4)
-        {"devices": sharded, "explicit": explicit}[mode](out)
+        np.savez(out, **sharded(np.s_[:], "whole"))
     else:
         jax.config.update("jax_num_cpu_devices", 2)
         address, index = cluster[0], int(cluster[1])
         jax.distributed.initialize(address, 2, index, coordinator_bind_address=address)
         # Unequal shares; one process holds an array and the other streams.
-        sharded(out, [np.s_[:98], np.s_[98:]][index], [["whole", "in_batches"][index]])
+        results = sharded([np.s_[:98], np.s_[98:]][index], ["whole", "in_batches"][index])
+        np.savez(out, **results, **global_array())

@@ -111,3 +111,38 @@ def test_the_learned_prior_does_not_stifle_faint_components(seed):
         scores = tca.scores(tca.fit(old, SHIFTS, 2)[0], new)
     unexplained = np.linalg.lstsq(np.asarray(scores), factors[1])[1] / (factors[1] ** 2).sum(0)
     assert unexplained.max() < 0.3
+
+
+def test_bands_pull_the_poses_unless_a_pair_of_components_comes_early(monkeypatch):
+    def cells(seed):
+        rng = np.random.default_rng(seed)
+        offsets, (frames, rows, columns) = rng.integers(-2, 3, (N, 2)), np.indices((N, SIZE, SIZE))
+        latent = 100 + 60 * np.maximum(scene((48, 48), seed, 2.5), 0) ** 2
+        wave = 1 + 0.2 * np.sin(0.2 * rows - 0.45 * columns + 0.6 * frames)
+        with warnings.catch_warnings(action="ignore"):
+            info = tca.fit(rng.poisson(wave * filmed(latent, offsets, SIZE, 0)), SHIFTS, 2)[1]
+        return share_right(np.asarray(info.survey.match.offsets), offsets)
+
+    default = np.mean([cells(seed) for seed in range(8)])
+    monkeypatch.setattr(Schedule, "with_early_pair", lambda schedule, _: schedule)
+    monkeypatch.setattr("jcomp._base.compiling._programs", {})
+    print(default, np.mean([cells(seed) for seed in range(8)]))
+    assert default > 0.99
+
+
+@pytest.mark.parametrize("contrast", [0, 0.06, 0.1, 0.3])
+def test_fitted_scores_are_on_the_scale_of_new_ones_from_noise_to_strong_signal(contrast):
+    def ratios(seed):
+        rng = np.random.default_rng(seed)
+        modes, factors = [scene((48, 48), seed + k) for k in (10, 20)], rng.normal(size=(2, N, 2))
+        latents = 2 * scene((48, 48), seed) + contrast * np.tensordot(factors, modes, 1)
+        old, new = (filmed(latents[k], rng.integers(-2, 3, (N, 2)), SIZE, 1, k) for k in (0, 1))
+        with warnings.catch_warnings(action="ignore"):
+            model, _ = tca.fit(old, SHIFTS, 2)
+        spread = tca.scores(model, new).std()
+        return [tca.scores(model, old, in_sample=flag).std() / spread for flag in (True, False)]
+
+    corrected, raw = np.mean([ratios(seed) for seed in range(6)], 0)
+    print(corrected, raw)
+    assert corrected == pytest.approx(1, abs=0.15)
+    assert raw > 1.15

@@ -49,7 +49,8 @@ def test_unregularized_gaussian_steps_never_fall_with_interpolation_and_a_mask(x
 def test_the_default_objective_settles_after_annealing():
     _, info = tca.fit(IMAGES, SHIFTS, 2, steps=60, tol=0)
     assert abs(np.diff(info.objective)[30:]).max() < 0.01
-    assert info.objective[-1] >= info.objective[30] > info.objective[5] + 10
+    assert info.objective[-1] == pytest.approx(info.objective[30], abs=0.01)
+    assert info.objective[30] > info.objective[5] + 10
 
 
 @pytest.mark.parametrize("method", ["paper", "fast"])
@@ -92,7 +93,7 @@ def test_the_steps_and_three_more_passes_are_all_that_a_fit_reads():
 
 @pytest.mark.usefixtures("keep_programs")
 def test_new_data_of_the_same_shape_is_not_recompiled():
-    tca.fit(IMAGES, SHIFTS, 2, key=jax.random.key(0), min_var=1e-3)
+    tca.fit(IMAGES, SHIFTS, 2, key=jax.random.key(0), min_var=1e-3, steps=9)
     with compilations() as compiled:
         tca.fit(
             jittered(1)[0],
