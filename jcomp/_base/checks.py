@@ -51,7 +51,8 @@ def in_range(
     def allowed(x: np.ndarray) -> np.ndarray:
         return np.isfinite(x) & (x > low if strict else x >= low) & (x <= high)
 
-    if off_host(value) and allowed(np.array([value.min(), value.max()], float)).all():
+    by_extremes = off_host(value) and not jnp.isnan(value).any()
+    if by_extremes and allowed(np.array([value.min(), value.max()], float)).all():
         return
     if (good := allowed(array := np.asarray(value, dtype=float))).all():
         return
@@ -142,8 +143,15 @@ def announce(info: Any) -> None:
     if not is_traced(info):
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
         level = max(i for i, name in enumerate(files, 2) if name.startswith(_PACKAGE))
-        for message in info.warnings:
+        for message in jax.tree.map(_readable, info).warnings:
             warnings.warn(message, stacklevel=level)
+
+
+def _readable(leaf: Any) -> Any:
+    """Give every process the whole of an array that lies with several."""
+    if getattr(leaf, "is_fully_addressable", True):
+        return leaf
+    return jax.device_put(leaf, jax.NamedSharding(leaf.sharding.mesh, jax.P()))
 
 
 def of_each_fit(infos: Any) -> list[Advice]:

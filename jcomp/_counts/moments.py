@@ -123,24 +123,26 @@ def centered_with_moments(
 
 @seldom
 def _sums(counts: Counts, design: Design) -> _Sums:
-    counted, entries, sizes = counts.weights, counts.values.entries, counts.sizes
-    weights = counted * counts.precisions
-    exposure, observed = counts.observed_transpose_dot(jnp.stack([weights * sizes, counted], 1)).T
-    share = counted * counts.observed_dot(jnp.ones((len(observed), 1), sizes.dtype))[:, 0]
-    powers = jnp.stack([safe_divide(weights, sizes), weights, weights * sizes, counted])
+    weights, entries, sizes = counts.weights, counts.values.entries, counts.sizes
+    precisions = weights * counts.precisions
+    exposure, observed = counts.observed_transpose_dot(
+        jnp.stack([precisions * sizes, weights], 1)
+    ).T
+    share = counts.observed_dot(jnp.ones((len(observed), 1), sizes.dtype))[:, 0]
+    powers = jnp.stack([safe_divide(precisions, sizes), precisions, precisions * sizes, weights])
     low, high = map(jnp.asarray, design.noise.bounds)
     outside = (entries != 0) & ((entries < low.min()) | (entries > high.max()))
     return _Sums(
-        count=counted.sum(),
-        size=(counted * sizes).sum(),
+        count=weights.sum(),
+        size=(weights * sizes).sum(),
         rows=counts.counted.sum(),
         powers=(powers * share[None]).sum(1),
-        totals=counts.values.transpose_dot(weights[:, None])[:, 0],
+        totals=counts.values.transpose_dot(precisions[:, None])[:, 0],
         exposure=jnp.where(observed > 0, exposure, 0),
         observed=observed,
-        nonzero=(entries != 0).sum(dtype=counted.dtype),
-        fractional=(jnp.abs(entries - entries.round()) > 1e-3).sum(dtype=counted.dtype),
-        invalid=(outside.any() | ~((sizes >= 0) & (counted >= 0)).all()).astype(counted.dtype),
+        nonzero=(entries != 0).sum(dtype=weights.dtype),
+        fractional=(jnp.abs(entries - entries.round()) > 1e-3).sum(dtype=weights.dtype),
+        invalid=(outside.any() | ~((sizes >= 0) & (weights >= 0)).all()).astype(weights.dtype),
     )
 
 

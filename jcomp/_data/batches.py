@@ -156,7 +156,9 @@ def _from_jax(array: Any) -> bool:
 def _complete(entries: Any) -> bool:
     if is_traced(entries):
         return False
-    return entries.dtype.kind in "biu" or not math.isnan(entries.min(initial=0))
+    if off_host(entries):  # a minimum over devices can lose a NaN
+        return not jnp.isnan(entries).any()
+    return entries.dtype.kind in "biu" or not np.isnan(entries.min(initial=0))
 
 
 def _pack_sparse(

@@ -167,7 +167,7 @@ def _first(leaf: Any, count: int) -> Any:
 
 def _joined(*leaves: Any) -> Array:
     if len(leaves) == 1:
-        return jax.device_put(leaves[0])
+        return leaves[0] if isinstance(leaves[0], jax.Array) else jax.device_put(leaves[0])
     return jnp.concatenate(leaves) if is_traced(leaves) else jax.device_put(np.concatenate(leaves))
 
 

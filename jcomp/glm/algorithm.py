@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -163,9 +164,13 @@ def default_max_rank(posed: bool) -> int:
 
 def pruned(state: State) -> State:
     """Return a concrete state with only the components that raise the ELBO."""
-    params, rows = jax.device_get((state.params, state.rows))
-    kept = np.flatnonzero(np.asarray(state.elbo_gain) > LEAST_ELBO_GAIN)
-    columns = np.concatenate([np.arange(rows.known), rows.known + kept])
+    return _with_components(state, np.flatnonzero(np.asarray(state.elbo_gain) > LEAST_ELBO_GAIN))
+
+
+@compiled
+def _with_components(state: State, kept: Any) -> State:
+    params, rows = state.params, state.rows
+    columns = jnp.concatenate([np.arange(rows.known), rows.known + kept])
     if params.log_uncertainty is None:
         params = params.replace(log_strength=params.log_strength[columns], levels=None)
     else:
@@ -177,4 +182,4 @@ def pruned(state: State) -> State:
         prior_precision=rows.prior_precision[..., kept],
     )
     params = params.replace(basis=params.basis[..., columns])
-    return state.restarted(*jax.device_put((params, rows)))
+    return state.restarted(params, rows)

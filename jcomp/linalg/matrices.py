@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCSR
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from .._base.control import scan
 from .._base.pytree import PyTree, static
@@ -67,7 +67,7 @@ class Dense(PyTree):
         product = matmul(left, right.T)
         return self.map_at(lambda *at: jnp.where(where(*at), function(*at, product), 0))
 
-    def rows(self, numbers: Int[Array, " r"]) -> Float[Array, "r p"]:
+    def rows(self, numbers: Int[Array, " r"]) -> Shaped[Array, "r p"]:
         """Return some rows."""
         return self.array[numbers]
 

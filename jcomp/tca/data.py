@@ -92,4 +92,5 @@ def for_model(images: Float[Array, "n p"], mixture: Mixture) -> Array:
         center = center + mixture.background.reshape(1, -1)
     if mixture.mask is not None:
         images = jnp.where(mixture.mask.reshape(1, -1), images, center)
-    return (images - center) / mixture.scale
+    missing = jnp.isnan(images)  # which would make the derivative by the scale NaN
+    return jnp.where(missing, jnp.nan, (jnp.where(missing, 0, images) - center) / mixture.scale)

@@ -45,9 +45,13 @@ def test_gradients_without_poses(x64):
     assert_matches_differences(loss, point | {"covariates": rng.normal(size=(30, 1))}, tol=1e-4)
 
 
-def test_gradients_with_poses(x64):
-    def loss(at):
-        model, _ = glm.fit(at["counts"], POISSON, 1, transforms=SHIFTS, steps=2, tol=0)
-        return jnp.sqrt(glm.denoise(model, FRAMES)).sum()
+def test_gradients_with_poses_and_by_the_start(x64):
+    start, _ = glm.fit(FRAMES, POISSON, 1, transforms=SHIFTS, steps=2, tol=0)
 
-    assert_matches_differences(loss, {"counts": FRAMES}, tol=1e-3)
+    def loss(at):
+        options = {"start": start.replace(intercept=at["intercept"]), "steps": 2, "tol": 0}
+        model, _ = glm.fit(at["counts"], POISSON, 1, transforms=SHIFTS, **options)
+        return jnp.exp(model.intercept).sum() + (model.loadings**2).sum()
+
+    point = {"counts": FRAMES, "intercept": np.asarray(start.intercept)}
+    assert_matches_differences(loss, point, tol=1e-3)

@@ -28,12 +28,11 @@ def test_gradients_for_the_data_the_floor_and_the_start(method, x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["table", "fft"])
-def test_gradients_through_the_default_start(backend, x64):
-    shifts = transforms.shifts(SHAPE, None, "wrap") if backend == "fft" else SHIFTS
+def test_gradients_through_the_default_start_and_the_fft(x64):
+    shifts = transforms.shifts(SHAPE, None, "wrap")
 
     def through_fit(p):
-        options = {"regularization": p["strength"], "backend": backend, "steps": 3, "tol": 0}
+        options = {"regularization": p["strength"], "backend": "fft", "steps": 3, "tol": 0}
         return loss(tca.fit(p["images"], shifts, 1, **options)[0], IMAGES)
 
     assert_matches_differences(

@@ -73,7 +73,7 @@ def test_glm_goes_on_from_a_start_on_other_samples(posed):
     (_, fresh), (model, info) = (
         glm.fit(counts, POISSON, rank, start=each, tol=1e-6, **given) for each in (None, start)
     )
-    assert info.log_likelihood[-1] == pytest.approx(fresh.log_likelihood[-1], abs=0.1)
+    assert float(info.log_likelihood[-1]) == pytest.approx(float(fresh.log_likelihood[-1]), abs=0.1)
     stepped = glm.m_step(model, glm.e_step(model, counts))
     assert_close(glm.denoise(stepped, counts), glm.denoise(model, counts), 1e-3)
     with pytest.raises(ValueError, match=r"start has \(rank, clusters"):
@@ -84,7 +84,8 @@ def test_epca_is_its_stages_also_where_it_mends():
     counts = faulty_counts()
     model, info = epca.fit(counts, POISSON, 2)
     assert info.noise.equalized
-    assert (info.noise.outliers, info.bright.sum()) == (1, 1)
+    assert info.noise.outlier_places[0].tolist() == [70, 9]
+    assert info.bright[0]
     whitened = epca.homogenize(epca.debias(epca.equalize(counts, POISSON, 2)))
     last = epca.scale(epca.heterogenize(epca.shrink(whitened, 2)))
     assert_close(last.matrix, epca.covariance(model), 1e-3)
