@@ -51,12 +51,11 @@ class Samples(PyTree):
         """Return the number of samples. A stream must have been read once."""
         return self.count or (self.order and self.order.count) or 0
 
-    def could_have(self, rows: int) -> bool:
-        """Tell whether so many rows, with or without padding, can be these samples'."""
-        if self.count is None:
-            return True
-        shards = 1 if self.split is None else self.split.size
-        return self.count <= rows <= max(rounded_up(self.count), self.count + shards - 1)
+    def padded_count(self) -> int:
+        """Return how many rows a `padded` result has."""
+        if isinstance(self.source, tuple) and not (self._several or self._by_process):
+            return self.source[0].numbers.size
+        return rounded_up(self.counted())
 
     def check_resident(self) -> None:
         """Refuse a stream, which a JAX transformation cannot read."""

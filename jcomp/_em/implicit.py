@@ -28,6 +28,7 @@ _DEPTH, _MOST_STEPS = 32, 500
 _SETTLED = {"float32": 3e-7, "float64": 1e-10}, 2e-5
 _SOLVED = {"float32": 1e-5, "float64": 1e-8}, 1e-3  # the same, over the first step's
 _PATIENCE = 60, 12  # steps without a shorter one: before one that will do, and after it
+_LARGE = 10  # a parameter beyond this, such as the logarithm of next to nothing, counts as this
 _WORSE = 10  # times the last step's length
 
 
@@ -39,7 +40,8 @@ def at_fixed_point(step: Step, inputs: Any, point: Any, measures: Any) -> tuple[
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _settled(step: Step, inputs: Any, guess: Any) -> tuple[Any, Bool[Array, ""]]:
-    point, _, found = _iterated(lambda point: (step(inputs, point)[0], None), guess, norm(guess))
+    size = norm(jax.tree.map(lambda x: jnp.clip(x, -_LARGE, _LARGE), guess))
+    point, _, found = _iterated(lambda point: (step(inputs, point)[0], None), guess, size)
     return where(found, point, guess), found
 
 

@@ -114,9 +114,8 @@ def _judge(
 ) -> tuple[Array, Array, Array]:
     (count, tol), back = limits, algorithm.turned_down(better)
     found = total / count, (total - algorithm.penalty(params)) / count
-    converged = (abs(found[1] - before[1]) < tol) & jnp.logical_not(
-        back | algorithm.searching(params)
-    )
+    converged = (found[1] - before[1] < tol) & (tol > 0)  # approximate steps can end by falling
+    converged &= jnp.logical_not(back | algorithm.searching(params))
     return *where(back, before, found), converged
 
 

@@ -22,6 +22,7 @@ from .inference import match_of, solve
 from .loading import many_numbers
 from .model import Model
 from .readout import draft_of, model_of, with_axes
+from .state import with_length
 
 
 @over_samples
@@ -118,7 +119,9 @@ def fit(
     )
     draft = partial(draft_of, template, mixed=mixed)
     watcher = _em.watcher(callback, checkpoint, draft, lambda record: Info(**vars(record)))
-    resumed = None if resume is None else _for_driver(resume, algorithm, steps)
+    resumed = (
+        None if resume is None else _for_driver(resume, algorithm, steps, samples.padded_count())
+    )
     state, record = _em.run(algorithm, samples, schedule, watcher, resumed)
     model = model_of(template, (pruned(state) if algorithm.open_rank else state).params, mixed)
     rows, poses = samples.collect(solve, model, None, padded=True)
@@ -140,7 +143,7 @@ def fit(
     return model, info
 
 
-def _for_driver(resume: Progress, algorithm: Algorithm, steps: int) -> Progress:
+def _for_driver(resume: Progress, algorithm: Algorithm, steps: int, rows: int) -> Progress:
     """Check that a user's progress belongs to this fit, and return it as the driver takes it."""
     _em.check_progress(resume, steps)
     was, now = resume.model, algorithm.model
@@ -157,4 +160,4 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int) -> Progress:
         raise ValueError(OTHER_OPTIONS)
     if not np.allclose(was.average, now.average, 1e-3, 0):
         raise ValueError(Advice("{resume} comes from other counts."))
-    return _em.translated(resume, lambda model: model.state, lambda info: info)
+    return _em.translated(resume, lambda model: with_length(model.state, rows), lambda info: info)

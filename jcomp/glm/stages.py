@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._base import checks
-from .._base.pytree import PyTree
+from .._base.pytree import PyTree, static
+from .._base.sizes import rounded_up
 from .._base.types import Data, Key, Sizes
 from .._data import over_samples
 from .._em.starts import unwatched
@@ -17,7 +18,7 @@ from .continuing import continued
 from .loading import load_for
 from .model import Model, check_model
 from .readout import draft_of
-from .state import State
+from .state import State, with_length
 from .steps import Trial, attempt, concluded
 
 
@@ -31,6 +32,7 @@ class Statistics(PyTree):
     log_likelihood: Float[Array, ""]
     _state: State
     _trial: Trial
+    _count: int = static()  # of the samples, without their padding
 
 
 @over_samples
@@ -71,7 +73,8 @@ def init(
     given |= {"weights": weights, "key": key, "max_rank": max_rank, "start": start}
     checks.one_of("accelerate", accelerate, (False, True))
     samples, algorithm, _ = prepare(counts, family, rank, transforms, clusters, accelerate, **given)
-    return draft_of(algorithm.model, algorithm.init(samples, 0, unwatched), clusters is not None)
+    state = with_length(algorithm.init(samples, 0, unwatched), samples.counted())
+    return draft_of(algorithm.model, state, clusters is not None)
 
 
 @over_samples
@@ -94,18 +97,21 @@ def e_step(
     """
     plain, samples = load_for(model, counts, size_factors, covariates, weights)
     state = model.state or continued(samples, plain, plain, False)
-    if not samples.could_have(len(state.rows.design)):
+    count = samples.counted() or len(state.rows.design)  # a stream may not have been read yet
+    if not count <= len(state.rows.design) <= max(count, samples.padded_count()):
         raise ValueError(
             "This model's state is that of other samples. To go on with these, pass "
             "model.replace(state=None)."
         )
-    trial = attempt(samples, plain, state)
-    return Statistics(log_likelihood=trial.sums["total"], _state=state, _trial=trial)
+    trial = attempt(
+        samples, plain, state := with_length(state, samples.padded_count() or rounded_up(count))
+    )
+    return Statistics(log_likelihood=trial.sums["total"], _state=state, _trial=trial, _count=count)
 
 
 def m_step(model: Model, stats: Statistics) -> Model:
     """Keep the step that `e_step` tried unless it lowered the ELBO, and propose the next one."""
     check_model(model)
     plain = model.replace(state=None)
-    state = concluded(plain, stats._state, stats._trial)
+    state = with_length(concluded(plain, stats._state, stats._trial), stats._count)
     return draft_of(plain, state, model.log_weights.ndim > 0)

@@ -4,17 +4,20 @@ The axes are n samples, c clusters, m latent pixels or features, k factors, and 
 intercept's, the covariates' and then the factors'.
 """
 
+from functools import partial
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._base.compiling import compiled
 from .._base.pytree import PyTree
 from .._em import History
 from ..linalg import safe_divide
 from . import line_search
 
+_ROWS = jax.tree_util.DictKey("rows")  # the samples' part of a history
 CERTAIN = -12.0  # the log variance from which posteriors start, so that no rate starts too high
 
 
@@ -138,3 +141,23 @@ class State(PyTree):
     def restarted(self, params: Params, rows: Rows | None = None) -> Self:
         """Go on from other parameters, whatever their objective."""
         return self.at(params, rows or self.rows, self.usage.shape[1])
+
+
+def with_length(state: State, length: int) -> State:
+    """Return a state whose rows are padded, or cut, to this many."""
+    return state if len(state.rows.design) == length else _resized(state, length)
+
+
+@partial(compiled, static=1)
+def _resized(state: State, length: int) -> State:
+    def resized(leaf: Array, axis: int = 0) -> Array:
+        widths = [
+            (0, length - size, 0) if k == axis else (0, 0, 0) for k, size in enumerate(leaf.shape)
+        ]
+        return jax.lax.pad(leaf, jnp.zeros((), leaf.dtype), widths)
+
+    history = state.history and jax.tree.map_with_path(
+        lambda path, leaf: resized(leaf, leaf.ndim - 3) if path[-1] == _ROWS else leaf,
+        state.history,
+    )
+    return state.replace(rows=jax.tree.map(resized, state.rows), history=history)

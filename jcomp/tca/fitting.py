@@ -127,8 +127,8 @@ def fit(
         steps: The most steps to take, those of annealing included. By default there are up to 200
             accelerated ones, and derivatives are those of the fixed point. If it is given, or for
             `method="paper"`, the steps are plain, and are differentiated one by one.
-        tol: Stop once a step changes the objective by less than this, in nats a pixel. With 0,
-            take all the steps, as if `steps` were given.
+        tol: Stop once a step gains less than this, in nats a pixel. With 0, take
+            all the steps, as if `steps` were given.
         method: `"fast"`: the model with its nuisances and learned priors, annealed. `"paper"`:
             the paper's Gaussian model and its EM, from a random start.
         restarts: Fit from this many starts, and keep the best objective. By default 2, or 4

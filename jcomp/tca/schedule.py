@@ -128,8 +128,11 @@ class Schedule(PyTree):
         return self.replace(rows=self.rows.replace(lead=jnp.where(where, jnp.inf, self.rows.lead)))
 
     def with_early_pair(self, where: Any) -> Self:
-        """Let two components in before the variances differ: a wave that travels takes two."""
-        early = where & (np.arange(len(self.rows.lead)) >= len(_REGISTERING))
+        """Let two components in before the variances differ: a wave that travels takes two.
+
+        A shortened schedule has not registered the images by then.
+        """
+        early = where & (self.stride == 1) & (np.arange(len(self.rows.lead)) >= len(_REGISTERING))
         powers = jnp.maximum(self.rows.components, early * np.float32(_GROWING[0].components))
         return self.replace(rows=self.rows.replace(components=powers))
 

@@ -82,7 +82,7 @@ sys.exit(main())"""
         finally:
             process.terminate()
         assert process.stderr.read().endswith(b"jcomp: stopped by SIGTERM\n")
-    assert b"] Fitting 60 samples in 9 poses; start 1, step 1 of at most 8" in line
+    assert b"] Fitting 60 samples in 9 poses; start 1, step 1, objective" in line
     assert (process.returncode, names(tmp_path)) == (143, ["checkpoint.npz"])
     assert jcomp.load(tmp_path / "checkpoint.npz").step == 1
 

@@ -129,7 +129,7 @@ def test_bands_pull_the_poses_unless_a_pair_of_components_comes_early(monkeypatc
     default = np.mean([cells(seed) for seed in range(12)])
     monkeypatch.setattr(Schedule, "with_early_pair", lambda schedule, _: schedule)
     monkeypatch.setattr("jcomp._base.compiling._programs", {})
-    assert default > 0.9
+    assert default > 0.85
     assert np.mean([cells(seed) for seed in range(12)]) < default - 0.05
 
 

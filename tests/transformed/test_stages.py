@@ -55,6 +55,30 @@ def test_glm_is_its_steps(accelerate):
         glm.e_step(model, COUNTS[:50], size_factors="auto")
 
 
+def test_glms_steps_run_in_a_compiled_loop_and_on_a_stream():
+    counts = COUNTS[:197]
+    model = glm.init(counts, POISSON, 2, accelerate=True)
+
+    def step(model, data):
+        return glm.m_step(model, glm.e_step(model, data))
+
+    looped = jax.jit(lambda m, x: jax.lax.fori_loop(0, 4, lambda _, m: step(m, x), m))(
+        model, counts
+    )
+    for _ in range(4):
+        model = step(model, lambda: [counts[:100], counts[100:]])
+    assert_close(looped.loadings, model.loadings, 1e-3)
+
+
+def test_a_checkpoint_of_glms_start_whose_rows_are_not_padded_resumes():
+    counts, seen = COUNTS[:197], []
+    whole, _ = glm.fit(counts, POISSON, 2, checkpoint=seen.append)
+    state = seen[1].model.state
+    unpadded = state.replace(rows=jax.tree.map(lambda leaf: leaf[:197], state.rows))
+    resume = seen[1].replace(model=seen[1].model.replace(state=unpadded))
+    assert_close(glm.fit(counts, POISSON, 2, resume=resume)[0].loadings, whole.loadings, 1e-4)
+
+
 def test_acceleration_gets_further_in_as_many_steps():
     rng, logs = log_rates(level=-1.5)
     counts = rng.poisson(np.exp(logs))
