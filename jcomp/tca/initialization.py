@@ -131,7 +131,7 @@ def _first(
         reference += moments.spikes
         # Under a warp the pattern is slow to give peaks back, so one start leaves them in the mean.
         pattern = steady * moments.pattern + (steady | (problem.knots is None)) * moments.spikes
-    schedule = schedule.untempered(steady).with_early_pair(single)
+    schedule = schedule.untempered(steady)
     mixture = from_images(problem, settings, reference[None], pattern)
     jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)

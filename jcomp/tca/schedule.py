@@ -25,7 +25,8 @@ class Stage(PyTree):
         heavy_tails: Whether outlying pixels lose their weight. Otherwise they are only clipped.
         recenter: How the latent image is moved within its frame: not (0), so that the shifts
             average to zero (1), or so that none of them is pushed out of the set (2).
-        components: How many of the k new components take part: k to this power, or none at 0.
+        components: How many of the k new components take part: k to this power, or none at 0. So
+            the first two come together, as a wave that travels needs.
         pooling: The most images that the prior on a pixel's variance is worth. Until the images
             are registered, their variances differ too little to escape a strong one.
         even: Whether all pixels get the same variance. A pixel's own includes what
@@ -126,15 +127,6 @@ class Schedule(PyTree):
     def untempered(self, where: Any) -> Self:
         """Return the schedule for a reference that is sharp already."""
         return self.replace(rows=self.rows.replace(lead=jnp.where(where, jnp.inf, self.rows.lead)))
-
-    def with_early_pair(self, where: Any) -> Self:
-        """Let two components in before the variances differ: a wave that travels takes two.
-
-        A shortened schedule has not registered the images by then.
-        """
-        early = where & (self.stride == 1) & (np.arange(len(self.rows.lead)) >= len(_REGISTERING))
-        powers = jnp.maximum(self.rows.components, early * np.float32(_GROWING[0].components))
-        return self.replace(rows=self.rows.replace(components=powers))
 
     def hurried(self, steps: int) -> Self:
         """Return a schedule that takes its last row within this many more steps."""

@@ -114,7 +114,7 @@ def test_the_learned_prior_does_not_stifle_faint_components(seed):
     assert unexplained.max() < 0.3
 
 
-def test_bands_pull_the_poses_unless_a_pair_of_components_comes_early(monkeypatch):
+def test_bands_pull_the_poses_if_the_components_come_one_at_a_time(monkeypatch):
     def cells(seed):
         rng, latent = np.random.default_rng(seed), np.zeros((64, 64))
         latent[*rng.integers(0, 64, (2, 28))] = rng.uniform(0.5, 1.5, 28)
@@ -127,7 +127,7 @@ def test_bands_pull_the_poses_unless_a_pair_of_components_comes_early(monkeypatc
         return share_right(np.asarray(info.survey.match.offsets), offsets)
 
     default = np.mean([cells(seed) for seed in range(12)])
-    monkeypatch.setattr(Schedule, "with_early_pair", lambda schedule, _: schedule)
+    monkeypatch.setattr(Schedule, "admitted", lambda s, k: np.arange(k) < k * s.stage.components)
     monkeypatch.setattr("jcomp._base.compiling._programs", {})
     assert default > 0.85
     assert np.mean([cells(seed) for seed in range(12)]) < default - 0.05
