@@ -37,6 +37,7 @@ from .schedule import Stage
 from .smoothness import degrees_of_freedom, smoothed
 
 _LEAST_KEPT = 1e-5  # of a pixel's weight; less is lost in the rounding of its sums
+_WHOLE = 0.999  # a pixel's shares of the latent image, allowing for their rounding
 _SMALLEST_COUNT = 1e-12  # keeps log priors finite
 
 
@@ -76,6 +77,8 @@ def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
 def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any]:
     mixture = as_mixture(model)
     view, stage = View.of(mixture), stage_of(mixture)
+    # A pixel that shows none of the latent image has the sensor's noise alone.
+    told_apart = (view.poses.frames.shares.sum(-1) < _WHOLE).any()
     if mixture.refine:
         view = view.replace(poses=Resampled.of(view.poses.frames.latent_size))
     if settings.method == "paper" and not view.poses.frames.copies:
@@ -100,8 +103,8 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
             if settings.learn_prior
             else old.log_prior,
         )
-        if settings.method != "paper" and mixture.transforms.boundary != "zero":
-            new = where(stage.leave_one_out > 0, new, with_usual_split(new, floor))
+        if settings.method != "paper":
+            new = where(told_apart | (stage.leave_one_out > 0), new, with_usual_split(new, floor))
         return new, smoothness, residuals.on_latent
 
     each = stats.replace(totals=None, log_likelihood=None, background=None)

@@ -143,7 +143,7 @@ class Searcher(PyTree):
         whitened = found.whitened[cluster, frame, :, rows, lag]
         factors = (self.whitener(cluster, index) * whitened[:, :, None]).sum(1)
         distance = found.distance[cluster, frame, rows, lag]
-        predicted, variance = self._observed(cluster, index, factors)
+        predicted, variance = self.observed(cluster, index, factors)
         dof = None if filters.dof is None else filters.dof[cluster]
         return Search(
             pixels=pixels,
@@ -192,10 +192,10 @@ class Searcher(PyTree):
         misfits, levels = (jnp.moveaxis(x, 2, 0).reshape(len(images), -1) for x in found)
         best = misfits.argmin(1)
         factors = jnp.zeros((len(images), self.filters.whitener.shape[-1]), images.dtype)
-        filling = self._observed(*jnp.divmod(best, len(self.mixture.transforms)), factors)[0]
+        filling = self.observed(*jnp.divmod(best, len(self.mixture.transforms)), factors)[0]
         return jnp.where(missing, filling + jnp.take_along_axis(levels, best[:, None], 1), images)
 
-    def _observed(self, cluster: Array, index: Array, factors: Array) -> tuple[Array, Array]:
+    def observed(self, cluster: Array, index: Array, factors: Array) -> tuple[Array, Array]:
         """Return the standard predictions on the sensor, and their variances."""
         table, model = self.mixture.transforms._select(index), self.standard
         gain, level = self.brightness(cluster, factors)[..., None]

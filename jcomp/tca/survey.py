@@ -63,7 +63,8 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
         "misfit": safe_divide(distance, evidence.density.pixels),
     }
     pixels = {"count": measured.astype(residual.dtype), "far": far}
-    for name, values in {"residual": residual, "predicted": predicted}.items():
+    mean = measured * searcher.observed(best.cluster, evidence.index, 0 * best.factors)[0]
+    for name, values in {"residual": residual, "predicted": predicted, "mean": mean}.items():
         pixels |= {name: values, f"{name}²": values**2}
     pixels["image²"] = (residual + predicted) ** 2
 
@@ -127,7 +128,10 @@ def _stuck(sums: dict[str, Array]) -> Bool[Array, " p"]:
 
     measured = variation(sums["residual"] + sums["predicted"], sums["image²"])
     constant = measured <= 100 * jnp.finfo(measured.dtype).eps * sums["image²"]
-    expected = variation(sums["predicted"], sums["predicted²"])
+    # Components with nothing better to do can learn to hold a stuck pixel's prediction still.
+    expected = jnp.maximum(
+        *(variation(sums[name], sums[f"{name}²"]) for name in ("predicted", "mean"))
+    )
     return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / _POOR))
 
 

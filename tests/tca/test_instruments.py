@@ -207,7 +207,7 @@ def test_images_that_are_aligned_already_get_no_advice():
 @pytest.mark.parametrize(
     ("movie", "options", "message"),
     [
-        (MOVIE, {"steps": 1}, "not converged after 1 steps. Raise steps"),
+        (MOVIE, {"steps": 1}, "not converged after 1 steps. Set steps"),
         (
             filmed(SCENE, np.random.default_rng(0).integers(-5, 6, (N, 2)), SIZE, 0.4),
             {},
