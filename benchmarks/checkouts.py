@@ -32,7 +32,9 @@ def side_by_side(
     )
     rows = []
     for checkout in (HERE, *others) * rounds:
-        environment = os.environ | dict(settings or {}) | {"PYTHONPATH": str(checkout)}
+        environment = os.environ | dict(settings or {})
+        folders = filter(None, [str(checkout), environment.get("PYTHONPATH")])
+        environment["PYTHONPATH"] = os.pathsep.join(folders)
         text = subprocess.check_output([sys.executable, "-P", "-c", script], env=environment)
         rows.append({"checkout": checkout.name} | json.loads(text))
     return pd.DataFrame(rows).groupby("checkout", sort=False).median().T

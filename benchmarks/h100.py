@@ -4,7 +4,6 @@ Nothing runs, so there are no times. `make cuda` installs XLA's CUDA compiler fo
 """
 
 import math
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -57,7 +56,6 @@ PROGRAMS: dict[str, tuple[tuple[int, ...], Any]] = {
 
 def measure(*names: str) -> dict[str, float]:
     """Compile with whichever jcomp this process has imported."""
-    sys.path.append(str(COMPILER))
     card = " ".join(f"{name}: {value}" for name, value in _CARD.items())
     versions = "runtime_version {major: 12 minor: 8} dnn_version_info {major: 9 minor: 7}"
     target = f'gpu_device_info {{{card}}} {versions} platform_name: "CUDA"'
@@ -91,6 +89,7 @@ def main(names: tuple[str, ...] = tuple(PROGRAMS), others: tuple[Path, ...] = ()
     """
     settings = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1", "XLA_FLAGS": ""}
     settings |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "JAX_ENABLE_COMPILATION_CACHE": "0"}
+    settings["PYTHONPATH"] = str(COMPILER)
     return side_by_side(measure, others, arguments=names, settings=settings)
 
 

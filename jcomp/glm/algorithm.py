@@ -170,6 +170,7 @@ def pruned(state: State) -> State:
 @compiled
 def _with_components(state: State, kept: Any) -> State:
     params, rows = state.params, state.rows
+    assert params.log_strength is not None
     columns = jnp.concatenate([np.arange(rows.known), rows.known + kept])
     if params.log_uncertainty is None:
         params = params.replace(log_strength=params.log_strength[columns], levels=None)
