@@ -43,6 +43,7 @@ class Tabled(Poses):
     ) -> Float[Array, "f c q"]:
         """Multiply the amounts by the images."""
         f, c, n, _ = amounts.shape
-        # XLA's GPU compiler fails where it fuses a large product with the transposes that follow.
-        sums = jax.lax.optimization_barrier(matmul(amounts.reshape(f * c, n), images))
+        # XLA's GPU compiler fails where it fuses a large product with the transposes around it.
+        apart = jax.lax.optimization_barrier
+        sums = apart(matmul(*apart((amounts.reshape(f * c, n), images))))
         return sums.reshape(f, c, images.shape[1])
