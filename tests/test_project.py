@@ -14,6 +14,7 @@ FLOORS = [
     {"linalg", "_base"},
     {"_data", "transforms", "families"},
     {"_em", "_poses", "_counts"},
+    {"_registration"},
     {"epca", "tca", "glm"},
     {"_unconstrained", "io", "plot", "sklearn", "anndata"},
     {"cli"},

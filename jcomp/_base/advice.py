@@ -1,7 +1,7 @@
 """Messages that know which arguments they name."""
 
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 Spelling = Callable[[str, str], str | None]
@@ -21,6 +21,8 @@ class Advice(str):
             `{family:the negative binomial}` for one choice of it, given in words.
         remedies: The ways out, as templates too.
         code: A warning's name, such as `"not_converged"`, which stays when its words change.
+        samples: The numbers, from 0, of the samples that it is about. The cause names them as
+            `{samples}`, so that a wrapper can spell them in its own way.
 
     Examples:
         >>> import jcomp
@@ -34,11 +36,16 @@ class Advice(str):
     cause: str
     remedies: tuple[str, ...]
     code: str | None
+    samples: tuple[int, ...]
 
-    def __new__(cls, cause: str, *remedies: str, code: str | None = None) -> Self:
+    def __new__(
+        cls, cause: str, *remedies: str, code: str | None = None, samples: Sequence[int] = ()
+    ) -> Self:
         """Word the message for a caller in Python."""
+        cause = cause.replace("{samples}", f"{{samples:{listed(samples)}}}")
         advice = super().__new__(cls, cls._worded(cause, remedies, cls._spell))
         advice.cause, advice.remedies, advice.code = cause, remedies, code
+        advice.samples = tuple(samples)
         return advice
 
     def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -71,7 +78,7 @@ def literal(text: object) -> str:
     return str(text).replace("{", "{{").replace("}", "}}")
 
 
-def listed(places: list) -> str:
+def listed(places: Sequence) -> str:
     """Name the first few of some places."""
     more = f" and {len(places) - _LISTED:,} more" * (len(places) > _LISTED)
     return f"{', '.join(map(str, places[:_LISTED]))}{more}, counting from 0"

@@ -139,12 +139,17 @@ def feature_mask(mask: Any, shape: tuple[int, ...]) -> Bool[Array, "..."] | None
 
 
 def announce(info: Any) -> None:
-    """Issue a concrete fit's warnings, at the user's line that led here."""
+    """Issue a concrete fit's warnings."""
     if not is_traced(info):
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        level = max(i for i, name in enumerate(files, 2) if name.startswith(_PACKAGE))
-        for message in jax.tree.map(_readable, info).warnings:
-            warnings.warn(message, stacklevel=level)
+        issue(jax.tree.map(_readable, info).warnings)
+
+
+def issue(messages: list[Advice]) -> None:
+    """Issue warnings at the user's line that led here."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = max(i for i, name in enumerate(files, 2) if name.startswith(_PACKAGE))
+    for message in messages:
+        warnings.warn(message, stacklevel=level)
 
 
 def _readable(leaf: Any) -> Any:

@@ -5,6 +5,7 @@ from .choice import choose, laid_out, poses_of
 from .match import PoseMatch
 from .members import advice_on_piles, crowding, offsets_and_angles, squared_distances
 from .operator import Poses
+from .path import best_path, loose_prior, node_count
 from .warp import Motion
 from .windows import Resampled
 
@@ -14,11 +15,14 @@ __all__ = [
     "Poses",
     "Resampled",
     "advice_on_piles",
+    "best_path",
     "centering_move",
     "choose",
     "laid_out",
     "crowding",
+    "loose_prior",
     "moved",
+    "node_count",
     "offsets_and_angles",
     "poses_of",
     "squared_distances",

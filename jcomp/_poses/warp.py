@@ -41,6 +41,11 @@ class Motion(PyTree):
         return self.knots is None and all(name.startswith("offsets") for name in names)
 
     @property
+    def bends(self) -> bool:
+        """Whether it warps traces, which have one axis."""
+        return self.knots is not None and len(self.knots) == 1
+
+    @property
     def wraps(self) -> bool:
         """Whether the images are periodic."""
         return self.transforms.boundary == "wrap"
@@ -173,8 +178,12 @@ class Motion(PyTree):
         # The knots' columns are never formed: their bases are products of one for each axis.
         bases = self._bases()
         cross = _project(weighted[:, None] * slopes[None], bases).reshape(len(columns), -1)
-        pairs = [(basis[:, :, None] * basis[:, None]).reshape(len(basis), -1) for basis in bases]
-        own = _project(weighted[:d, None] * slopes[None], pairs)
+        if self.bends:  # with many knots, the products of their pairs would be large
+            basis = jnp.asarray(bases[0], slopes.dtype)
+            own = matmul(basis.T * (weighted[0] * slopes[0])[None], basis)
+        else:
+            pairs = [(each[:, :, None] * each[:, None]).reshape(len(each), -1) for each in bases]
+            own = _project(weighted[:d, None] * slopes[None], pairs)
         own = own.reshape(d, d, *np.repeat(self.knots, 2))
         own = own.transpose(*range(0, own.ndim, 2), *range(1, own.ndim, 2))
         whole = jnp.block([[plain, cross], [cross.T, own.reshape(cross.shape[1], -1)]])

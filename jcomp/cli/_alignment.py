@@ -11,10 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .. import plot, tca
+from ._agreement import Agreement, means_and_agreement
 from ._data import Input
+from ._posed import Posed
+from ._poses import moving_axes
 from ._reach import residual_shift
-from ._result import Section, blanked, derived, examples, plural
-from ._spectra import OVERLAYS, axis_of, overlays
+from ._result import Section, blanked, examples, plural
+from ._spectra import OVERLAYS, axis_of, overlays, warps
 
 _WORST_SHOWN = 6
 _OVERLAID = 30
@@ -22,23 +25,44 @@ _CLUSTERS = 6  # whose means are shown
 _JOINED = 300  # the most samples whose points are joined by lines
 
 
-def drift(columns: dict[str, Any], data: Input) -> list[Section]:
-    """Show each sample's shifts and angle against its number."""
-    shifts = {name: values for name, values in columns.items() if name.startswith("shift_")}
-    if len(shifts) == 2:
-        shifts = {"shift_1, down": shifts["shift_1"], "shift_2, right": shifts["shift_2"]}
+def drift(columns: dict[str, Any], posed: Posed, data: Input) -> list[Section]:
+    """Show each sample's shifts and angle against its number, and a movie's path or the warps."""
+    names = [f"shift_{axis + 1}" for axis in moving_axes(data)]
+    real = np.where(posed.match.outlier < 0.5, 1, np.nan)
+    shifts = {name: real * columns[name] for name in names if name in columns}
     figures = []
-    if shifts:
-        unit = "pixels" if len(data.shape) > 2 else "features"
-        figures.append(_against_number(shifts, f"shift, in {unit}", data))
-        figures[0].yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if "angle" in columns:
-        figures.append(_against_number({"angle": columns["angle"]}, "angle, in degrees", data))
     text = (
         f"How far each {_noun(data)} lies from the mean, in the file's order. Drift is a smooth "
-        "curve; a lone jump, or a run along the largest shift allowed, deserves a look."
+        "curve, and a lone jump deserves a look."
     )
+    if len(shifts) == 2:
+        shifts = dict(
+            zip((f"{names[0]}, down", f"{names[1]}, right"), shifts.values(), strict=True)
+        )
+    if shifts:
+        unit = "pixels" if len(data.shape) > 2 else "points"
+        figures.append(_against_number(shifts, f"shift, in {unit}", data))
+        if not posed.model.refine:
+            figures[0].yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if "angle" in columns:
+        figures.append(_against_number({"angle": columns["angle"]}, "angle, in degrees", data))
+    elif len(shifts) == 2 and isinstance(posed.model, tca.Model):
+        figures.append(_path(*shifts.values()))
+    if posed.displacements is not None and posed.displacements.ndim == 3:
+        figures.append(warps(posed.displacements[examples(data, _OVERLAID)].sum(1), data))
+        text += " The curves are the warps along the axis, and a shift is the mean of one."
     return [Section("Drift", text, figures)] if figures else []
+
+
+def _path(down: np.ndarray, right: np.ndarray) -> Axes:
+    figure = Figure(figsize=(5.5, 4.2), layout="constrained")
+    ax = figure.add_subplot(xlabel="shift to the right, in pixels", ylabel="shift down, in pixels")
+    ax.plot(right, down, color="0.75", linewidth=0.6, zorder=0)
+    points = ax.scatter(right, down, np.clip(3000 / len(down), 4, 30), np.arange(1, len(down) + 1))
+    figure.colorbar(points, label="frame number", ticks=MaxNLocator(integer=True))
+    ax.set_aspect("equal", "datalim")
+    ax.invert_yaxis()
+    return ax
 
 
 @dataclass
@@ -46,71 +70,57 @@ class Comparison:
     """The samples before and after."""
 
     sections: list[Section] = field(default_factory=list)
-    spread: dict[str, float] = field(default_factory=dict)  # about the mean, before and after
+    agreement: Agreement | None = None
     residuals: dict[int, np.ndarray] = field(default_factory=dict)  # shifts of a few, by row
 
 
-def compare(
-    model: tca.Model | tca.Mixture, data: Input, columns: dict[str, Any], clusters: np.ndarray
-) -> Comparison:
+def compare(posed: Posed, data: Input) -> Comparison:
     """Show the samples as measured, aligned and denoised, and measure what aligning has done."""
-    flat, noun, found = len(data.shape) == 2, _noun(data), Comparison()
+    flat, noun, found, model = len(data.shape) == 2, _noun(data), Comparison(), posed.model
     rows = examples(data, _OVERLAID) if flat else examples(data)
-    images = data.take(rows)
-    before = blanked(images, model.mask)
-    shape, latent = model.transforms.shape, model.transforms.latent_shape
-    if len(latent) == len(shape) and (spare := np.subtract(latent, shape)).min() >= 0:
-        names, members, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-        means, found.spread = _means(model, data, members)
-        after = np.asarray(tca.align(model, images, crop=True))
-        moving = np.flatnonzero(spare > 1).tolist()
-        for row, k, sample in zip(rows, members[rows], after, strict=True):
-            if moving and sizes[k] > 1:
-                others = (sizes[k] * means[k, 1] - sample) / (sizes[k] - 1)
-                found.residuals[row] = residual_shift(sample, others, moving)
+    order = np.lexsort([posed.log_likelihood, posed.match.outlier < 0.5])
+    worst = order[: min(_WORST_SHOWN, max(1, len(order) // 2))]
+    taken, places = np.unique(np.r_[rows, worst], return_inverse=True)
+    images, shown = data.take(taken), slice(len(rows))
+    aligned, expected = posed.aligned(images, taken)[places], posed.expected(taken)[places]
+    before, after = blanked(images[places[shown]], model.mask), aligned[shown]
+    if after.shape == before.shape:
+        names, members, sizes = np.unique(
+            posed.match.cluster + 1, return_inverse=True, return_counts=True
+        )
+        if posed.registration is None:
+            means, found.agreement = means_and_agreement(posed, data, members)
+            moving = np.flatnonzero(np.array(posed.margins) > 0).tolist()
+            for row, k, sample in zip(rows, members[rows], after, strict=True):
+                if moving and sizes[k] > 1:
+                    others = (sizes[k] * means[k, 1] - sample) / (sizes[k] - 1)
+                    found.residuals[row] = residual_shift(sample, others, moving)
+        else:
+            means = posed.registration.means[None]
+            found.agreement = Agreement(posed.registration.before, posed.registration.after, data)
         text = f"{plural(len(rows), noun)} from across the file, measured and then aligned."
         if flat:
-            figures = overlays(before, after, data, int(np.abs(columns.get("shift_1", 0)).max()))
+            figures = overlays(before, after, data, int(np.abs(posed.match.offsets).max()))
             text += f" {OVERLAYS}"
         else:
             figures = [plot.before_after(before, after)]
-        shown = np.sort(np.argsort(-sizes, kind="stable")[:_CLUSTERS])
+        largest = np.sort(np.argsort(-sizes, kind="stable")[:_CLUSTERS])
         found.sections += [
-            _mean_section(means[shown, 0], means[shown, 1], names[shown], data),
+            _mean_section(means[largest, 0], means[largest, 1], names[largest], data),
+            found.agreement.section,
             Section("Before and after aligning", text, figures),
         ]
 
-    few = slice(None, None, math.ceil(len(rows) / 4) if flat else 1)
-    denoised = np.asarray(tca.denoise(model, images))
-    figure = plot.before_after(before[few], denoised[few], coordinates=_axis(data))
-    text = f"{plural(len(rows[few]), noun)} from across the file, measured and then denoised."
+    few = slice(0, len(rows), math.ceil(len(rows) / 4) if flat else 1)
+    axis = axis_of(data, aligned.shape[1]) if flat else None
+    figure = plot.before_after(aligned[few], expected[few], coordinates=axis)
+    text = f"{plural(len(rows[few]), noun)} from across the file, aligned and then denoised."
+    pair = aligned[len(rows) :], expected[len(rows) :]
     found.sections += [
-        _worst(model, data, columns["log_likelihood"], len(rows)),
+        _worst(worst, *pair, posed.log_likelihood, data),
         Section("Before and after denoising", text, [figure]),
     ]
     return found
-
-
-def _means(
-    model: tca.Model | tca.Mixture, data: Input, members: Int[np.ndarray, " n"]
-) -> tuple[Float[np.ndarray, "groups 2 ..."], dict[str, float]]:
-    """Average each group's samples, as measured and as aligned, and measure their spread."""
-
-    def both(images: np.ndarray, _: np.ndarray) -> np.ndarray:
-        return np.stack([images, np.asarray(tca.align(model, images, crop=True))], 1)
-
-    sizes = np.bincount(members)
-    sums, squares, start = np.zeros((len(sizes), 2, *data.shape[1:])), 0.0, 0
-    for batch in derived(data, sums.shape[1:], both).batches():
-        own, start = members[start : start + len(batch)], start + len(batch)
-        batch = blanked(batch, model.mask)
-        squares += np.square(batch, dtype=float).sum(0)
-        for k in np.unique(own):
-            sums[k] += batch[own == k].sum(0, dtype=float)
-    means = sums / sizes.reshape(-1, *[1] * (sums.ndim - 1))
-    variances = ((squares - (sums * means).sum(0)) / len(members)).clip(0)
-    before, after = (float(np.nanmean(each) ** 0.5) for each in variances)
-    return means, {"before": before, "after": after}
 
 
 def _mean_section(
@@ -134,21 +144,21 @@ def _mean_section(
 
 
 def _worst(
-    model: tca.Model | tca.Mixture, data: Input, likelihoods: Float[np.ndarray, " n"], compiled: int
+    worst: Int[np.ndarray, " k"],
+    images: np.ndarray,
+    fitted: np.ndarray,
+    likelihoods: Float[np.ndarray, " n"],
+    data: Input,
 ) -> Section:
-    """Show the least likely samples. `compiled` is a number of samples that has been denoised."""
-    noun, names = _noun(data), data.about.sample_names
-    count = min(_WORST_SHOWN, max(1, len(likelihoods) // 2))
-    worst = np.argsort(likelihoods, kind="stable")[:count]
-    images = data.take(np.sort(worst))[np.argsort(np.argsort(worst))]
-    fitted = np.asarray(tca.denoise(model, images[np.arange(compiled) % count]))[:count]
-    images, titles = blanked(images, model.mask), [f"{noun} {row + 1}" for row in worst]
-
+    """Show junk and the least likely samples, aligned, beside what the model expects."""
+    noun, names, count = _noun(data), data.about.sample_names, len(worst)
+    titles = [f"{noun} {row + 1}" for row in worst]
     gaps = likelihoods - np.median(likelihoods)
     ax = _against_number({"": gaps}, "log-likelihood, less the median", data)
     ax.plot(worst + 1, gaps[worst], "o", color="C3", fillstyle="none", markersize=9)
     if len(data.shape) == 2:
-        figures = [ax, plot.components(images - fitted, titles=titles, coordinates=_axis(data))]
+        axis = axis_of(data, images.shape[1])
+        figures = [ax, plot.components(images - fitted, titles=titles, coordinates=axis)]
         shown = "The curves are what the model leaves of each, on its own scale."
     else:
         pairs, both = np.concatenate([images, fitted]), titles + ["model"] * count
@@ -157,7 +167,7 @@ def _worst(
             plot.images(pairs, columns=count, limits=_limits(fitted), titles=both),
             plot.images(images - fitted, signed=True, titles=["difference"] * count),
         ]
-        shown = "Each comes with what the model expects, and the difference."
+        shown = "Each is aligned, and comes with what the model expects, and the difference."
     table = [
         [noun, *["name"] * bool(names), "log-likelihood, less the median"],
         *([str(k + 1), *([names[k]] if names else []), f"{gaps[k]:,.1f}"] for k in worst),
@@ -187,10 +197,6 @@ def _limits(images: np.ndarray) -> tuple[float, float] | None:
     """Return a scale that a few hot pixels do not set."""
     low, high = np.nanpercentile(images, [0.2, 99.8])
     return (low, high) if low < high else None
-
-
-def _axis(data: Input) -> np.ndarray | None:
-    return axis_of(data, data.shape[1]) if len(data.shape) == 2 else None
 
 
 def _noun(data: Input) -> str:

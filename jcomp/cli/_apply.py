@@ -14,6 +14,7 @@ from ._covariates import Coding, Covariates
 from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
 from ._messages import warning
 from ._output import check_output
+from ._posed import Posed
 from ._result import Result, plural
 
 
@@ -43,7 +44,7 @@ def run(command: Apply) -> Result:
         result = _glm.describe(command, model, data, sizes, Covariates.read(command, data, coding))
     else:
         check_dense_size(data, command)
-        result = _tca.describe(command, model, data)
+        result = _tca.describe(command, Posed.by(model, data), data)
     result.findings.insert(0, f"Applied {command.model}, of {plural(model.rank, 'component')}.")
     result.findings.insert(1, finding)
     result.summary["model"] = str(command.model)

@@ -13,7 +13,7 @@ _DESCRIPTION = """Components of noisy counts (ePCA), of misaligned images (TCA),
 
 Examples:
   jcomp epca counts.csv --out results
-  jcomp tca frames.tif --shifts 3 --rank 4 --aligned --out results
+  jcomp tca movie.tif --out registered
   jcomp glm cells.h5ad --size-factors auto --covariates batch --out cells
   jcomp apply results/model.npz more.tif --out more"""
 
@@ -56,13 +56,14 @@ class Command:
 
     file: Positional[Annotated[Path, arg(metavar="FILE")]]
     """NumPy, MATLAB, CSV, HDF5, NeXus, CXI, .hspy, .emd, .mtx, 10x, .h5ad, Zarr, .loom, .bed, MRC,
-    TIFF or a folder of images."""
+    TIFF, a folder of images, or a folder of stacks that are numbered in a series."""
     out: Annotated[Path, arg(metavar="DIR")]
     """The folder for the results."""
     denoised: bool = False
     """Also write the denoised data."""
-    format: Format = "npy"
-    """The format of denoised and aligned data, and of components that are images."""
+    format: Format | None = None
+    """The format of aligned and denoised data, and of components that are images. By default npy,
+    but aligned TIFF, MRC and tables come back as they came."""
     color: Annotated[str | None, arg(metavar="[TABLE:]COLUMN")] = None
     """Colour the report's scores by a column of a table or of an .h5ad; by default, of FILE."""
     reading: Reading = Reading()
@@ -138,9 +139,9 @@ class _Iterative(FitCommand):
     steps: int | None = None
     """The most steps of the fit, which are then plain. By default, up to 200 accelerated ones."""
     aligned: bool = False
-    """Also write the aligned data."""
+    """Write the aligned data with the margin that the poses bring into view."""
     crop: bool = False
-    """Write the aligned data in the samples' own shape, without a margin."""
+    """Write the aligned data in the samples' own shape, as jcomp tca does by default."""
     resume: bool = False
     """Go on from the checkpoint that a stopped run with the same data and flags left in DIR."""
 
@@ -156,24 +157,28 @@ class _Iterative(FitCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class Tca(_Iterative):
-    """Align images or signals and find their components, both at once.
+    """Register a movie or spectra, or align images of any pose, and find their components.
 
     Examples:
-      jcomp tca frames.tif --shifts 8 --refine --rank auto --aligned --out results
-      jcomp tca traces.csv --shifts 60 --knots 8 --rank 0 --crop --format csv --out traces
+      jcomp tca movie.tif --out registered
+      jcomp tca traces.csv --out traces
       jcomp tca stack.mrcs --rotations 36 --shifts 4 --refine --clusters 6 --rank 0 --out classes
       jcomp tca digits.csv --shape 8 8 --shifts 1 --rotations 5 --max-angle 20 --out digits
     """
 
-    shifts: Annotated[int | Literal["all"], arg(metavar="PIXELS|all")] = 2
-    """The largest shift along each axis; or all, for every cyclic shift."""
+    shifts: Annotated[int | Literal["auto", "all"], arg(metavar="PIXELS|auto|all")] = "auto"
+    """auto finds the range of the shifts, and refines them; but with --rotations, --flips or
+    --clusters it is 2. A number tries the whole pixels up to it, and all tries every cyclic shift."""
     refine: bool = False
-    """Find the shifts to a fraction of a pixel, and the angles between those that are tried."""
+    """With a given set of poses: find shifts to a fraction of a pixel, and angles between its own."""
     knots: int | None = None
-    """Also undo a smooth warp, with this many knots along each axis. It implies --refine."""
+    """Also undo a smooth warp, with this many knots along each axis; 0 for none. It implies
+    --refine. For spectra with --shifts auto, it is chosen by default."""
+    no_aligned: bool = False
+    """Do not write the aligned data."""
     background: bool = False
     """Learn the sensor's pattern without shrinking it, and take it out of the aligned samples."""
-    rank: Annotated[int | Literal["auto"], arg(metavar="INT|auto")] = 2
+    rank: Annotated[int | Literal["auto"], arg(metavar="INT|auto")] = "auto"
     """The number of components. 0 only aligns; auto chooses it on held-out samples."""
     clusters: Annotated[int | Literal["auto"] | None, arg(metavar="INT|auto")] = None
     """Also sort the samples into this many clusters, each with its own components."""
@@ -184,7 +189,26 @@ class Tca(_Iterative):
     def check(self) -> None:
         """Refuse impossible flags, before any file is read."""
         super().check()
-        _at_least(self, knots=2)
+        if self.knots:
+            _at_least(self, knots=2)
+        if self.no_aligned and (self.aligned or self.crop):
+            raise ValueError("--no-aligned does not go with --aligned or --crop.")
+
+    @property
+    def only_shifts(self) -> bool:
+        """Whether the samples are of one scene, and neither turn nor flip."""
+        return self.rotations == 1 and not self.flips and self.clusters is None
+
+    def registers(self, axes: int) -> bool:
+        """Tell whether `tca.register` can do the job, for samples that move along so many axes.
+
+        With given shifts and components, it is the joint fit that is asked for.
+        """
+        given = self.shifts not in (0, "all") and (self.refine or bool(self.knots))
+        shifts = self.shifts == "auto" or (given and self.rank in (0, "auto"))
+        warps = not self.knots or (axes == 1 and not self.background)
+        steps = self.steps or self.restarts or self.resume
+        return self.only_shifts and shifts and warps and not steps
 
 
 @dataclass(frozen=True, kw_only=True)

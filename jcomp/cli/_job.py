@@ -13,6 +13,7 @@ import numpy as np
 from .. import save
 from ._commands import Command
 from ._messages import warning, worded
+from ._native import write_as_it_came
 from ._output import FILES, check_folder, created, staging
 from ._progress import announce
 from ._report import write_report
@@ -49,7 +50,10 @@ def _write_arrays(folder: Path, command: Command, result: Result) -> None:
         columns |= dict(zip(("row", "column"), np.unravel_index(range(n), about.grid), strict=True))
     _write_columns(folder / "scores.csv", columns | result.columns)
     for name, stack in result.stacks.items():
-        write_stack(folder / f"{name}.{command.format}", stack)
+        if name == "aligned" and command.format is None:
+            write_as_it_came(folder / name, stack, command, result.data)
+        else:
+            write_stack(folder / f"{name}.{command.format or 'npy'}", stack)
     if result.star:
         write_star(folder / "particles.star", result.star)
     if result.model is not None:
@@ -68,7 +72,7 @@ def _write_components(folder: Path, command: Command, result: Result) -> None:
             sample_names=tuple(result.components),
             pixel_size=about.pixel_size,
         )
-        write_stack(folder / f"components.{command.format}", stack)
+        write_stack(folder / f"components.{command.format or 'npy'}", stack)
         return
     names = about.feature_names if vectors.shape[1:] == result.data.shape[1:] else None
     columns: dict[str, Any] = {"feature": named(names, vectors.shape[1])}
@@ -96,7 +100,7 @@ def _summary(command: Command, result: Result, written: set[str]) -> dict[str, A
         "samples": n,
         "shape": shape,
         "findings": [size, *result.findings],
-        "warnings": [worded(each, command) for each in warnings],
+        "warnings": [worded(each, command, result.data.about.sample_names) for each in warnings],
         "warning_codes": [getattr(each, "code", None) for each in warnings],
         **result.summary,
         **({"components": list(result.components)} if result.components else {}),

@@ -1,8 +1,11 @@
 """The library's advice, in terms of this command's flags."""
 
+from collections.abc import Sequence
+
 from .. import Advice
 from ._commands import Command, flag
 
+_LISTED = 10
 _CHOICES = {  # by argument: what stands for a choice of it, where that is more than its flag
     "stream": "stream it with --batch-size",
     "batch_size": "stream it with --batch-size",
@@ -12,8 +15,11 @@ _CHOICES = {  # by argument: what stands for a choice of it, where that is more 
 }
 
 
-def worded(message: object, command: Command | None) -> str:
-    """Name the command's flags in the place of arguments, and drop what no flag can do."""
+def worded(message: object, command: Command | None, names: Sequence[str] | None = None) -> str:
+    """Name the command's flags in the place of arguments, and drop what no flag can do.
+
+    Samples are called as in `scores.csv`: by their `names`, or else by their numbers from 1.
+    """
     if command is None or not isinstance(message, Advice):
         return str(message)
     flags = vars(command) | vars(command.reading)
@@ -29,6 +35,10 @@ def worded(message: object, command: Command | None) -> str:
         )
 
     def spell(argument: str, choice: str) -> str | None:
+        if argument == "samples":
+            shown = [str(k + 1) if names is None else names[k] for k in message.samples[:_LISTED]]
+            more = len(message.samples) - len(shown)
+            return ", ".join(shown) + f" and {more:,} more" * (more > 0)
         if choice and argument in choices:
             return choices[argument]
         return flag(argument) if argument in flags else None

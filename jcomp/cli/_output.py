@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
-from ._commands import Apply, Command, Format
+from ._commands import Apply, Command, Format, Tca
 from ._data import Input
 from ._known import source_of
 
@@ -17,6 +17,7 @@ _STACKS = ("components", "denoised", "aligned")
 FILES = ("report.html", "scores.csv", "summary.json", "model.npz", "particles.star") + tuple(
     f"{stem}.{extension}" for stem in _STACKS for extension in get_args(Format)
 )
+FILES += ("aligned.mrc", "aligned.tsv")
 
 
 def check_folder(command: Command) -> None:
@@ -45,9 +46,12 @@ def check_output(command: Command, data: Input, shapes: dict[str, tuple[int, ...
     each = 12 if command.format == "csv" else 4
     needed = each * data.shape[0] * sum(map(math.prod, shapes.values()))
     if needed > (free := shutil.disk_usage(command.out).free):
+        fewer = f"leave out --{' and --'.join(shapes)}"
+        if isinstance(command, Tca) and "aligned" in shapes:
+            fewer = "add --no-aligned"
         raise ValueError(
             f"The {' and '.join(shapes)} data would take {needed:,} bytes, and {command.out} has "
-            f"{free:,} free. Choose another --out, or leave out --{' and --'.join(shapes)}."
+            f"{free:,} free. Choose another --out, or {fewer}."
         )
 
 

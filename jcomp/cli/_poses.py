@@ -14,6 +14,7 @@ from ._data import Input
 from ._memory import check_memory
 
 _CHANNELS = 4  # a third axis up to this long holds colours, which are not shifted
+_USUAL_SHIFTS = 2  # pixels, where the samples are not of one scene, so that no range can be found
 
 
 @dataclass(frozen=True)
@@ -29,25 +30,18 @@ class Plan:
     @classmethod
     def of(cls, command: Tca | Glm, data: Input) -> Self:
         """Read the flags, and refuse those that do not suit the samples or the memory."""
-        shape, axes = data.shape[1:], data.about.axes or ()
-        fixed = {k for k, axis in enumerate(axes) if axis in ("channel", "module")}
-        if not fixed and len(shape) == 3 and shape[2] <= _CHANNELS:
-            fixed = {2}
-        moving = [k for k in range(len(shape)) if k not in fixed] or [0]  # as a spectrum's channels
+        shape, moving = data.shape[1:], moving_axes(data)
         radii = None
-        if command.shifts == "all":
+        largest = _USUAL_SHIFTS if command.shifts == "auto" else command.shifts
+        if largest == "all":
             if len(moving) < len(shape) or command.rotations > 1 or command.flips:
                 raise ValueError(
                     "--shifts all does not go with colour or other channels, --rotations or "
                     "--flips: give the largest shift in pixels."
                 )
-        elif command.shifts >= max(shape[k] for k in moving):
-            raise ValueError(
-                f"--shifts {command.shifts} moves a sample of shape {shape} out of sight. "
-                "Lower it, or use --shifts all."
-            )
         else:
-            radii = [command.shifts * (size > 1 and k in moving) for k, size in enumerate(shape)]
+            check_reach(largest, data)
+            radii = [largest * (size > 1 and k in moving) for k, size in enumerate(shape)]
         angles = (
             np.linspace(0, 360, command.rotations, endpoint=False)
             if command.max_angle is None
@@ -83,11 +77,31 @@ class Plan:
         return transforms.product(*sets, shifts) if sets else shifts
 
 
+def moving_axes(data: Input) -> list[int]:
+    """Return the axes of a sample that are not its channels."""
+    shape, axes = data.shape[1:], data.about.axes or ()
+    fixed = {k for k, axis in enumerate(axes) if axis in ("channel", "module")}
+    if not fixed and len(shape) == 3 and shape[2] <= _CHANNELS:
+        fixed = {2}
+    return [k for k in range(len(shape)) if k not in fixed] or [0]  # as a spectrum's channels
+
+
+def check_reach(largest: int, data: Input) -> None:
+    """Refuse shifts that are as large as a sample."""
+    if largest >= max(data.shape[1 + axis] for axis in moving_axes(data)):
+        raise ValueError(
+            f"--shifts {largest} moves a sample of shape {data.shape[1:]} out of sight. "
+            "Lower it, or use --shifts all."
+        )
+
+
 def wanted(command: Tca | Glm | Apply, poses: Transforms) -> dict[str, tuple[int, ...]]:
     """Return the shape of a sample in each stack that the command is to write."""
     shapes = {"denoised": poses.shape} if command.denoised else {}
-    if command.aligned or command.crop:
-        shapes["aligned"] = poses.shape if command.crop else poses.latent_shape
+    if command.aligned and not command.crop:
+        shapes["aligned"] = poses.latent_shape
+    elif command.crop or (isinstance(command, Tca) and not command.no_aligned):
+        shapes["aligned"] = poses.shape
     return shapes
 
 

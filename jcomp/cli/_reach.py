@@ -16,7 +16,7 @@ def beyond_reach(
     command: Tca, columns: dict[str, Any], residuals: dict[int, np.ndarray]
 ) -> list[str]:
     """Warn of samples that fit better beyond the largest shift."""
-    if command.shifts in ("all", 0) or command.rotations > 1 or command.flips:
+    if command.shifts in ("all", "auto", 0) or command.rotations > 1 or command.flips:
         return []  # after a rotation or a flip, the aligned axes are other ones
     radius = int(command.shifts)
     shifts = np.transpose([v for k, v in columns.items() if k.startswith("shift_")]).round()
@@ -30,7 +30,7 @@ def beyond_reach(
     text = (
         f"Of {len(residuals)} samples checked, {len(beyond)} would match the others better at a "
         f"shift of up to {max(beyond)}, but the largest allowed is {radius}: raise --shifts, or "
-        "use --shifts all."
+        "leave it out."
     )
     return [warning("shifts_at_edge", text)]
 

@@ -69,6 +69,23 @@ def overlays(
     return [whole, *zoomed]
 
 
+def warps(displacements: Float[np.ndarray, "n nodes"], data: Input) -> Axes:
+    """Draw each sample's displacement along the axis."""
+    size = max(data.shape[1:])
+    axis = axis_of(data, size)
+    ax = Figure(figsize=(10, 2.8), layout="constrained").add_subplot()
+    ax.set(xlabel="feature, from 0" if axis is None else "the file's axis")
+    axis = np.arange(size) if axis is None else axis
+    ax.set_prop_cycle(
+        color=matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(displacements)))
+    )
+    places = np.interp(np.linspace(0, size - 1, displacements.shape[1]), np.arange(size), axis)
+    ax.plot(places, displacements.T, linewidth=0.8)
+    ax.set(ylabel="displacement, in points", xlim=axis[[0, -1]])
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
 def peak_windows(curves: Float[np.ndarray, "n p"], reach: int) -> list[slice]:
     """Return a stretch about each of the most prominent peaks, or dips, that lie well apart."""
     mean = np.nan_to_num(curves - np.nanmedian(curves)).mean(0)

@@ -1,15 +1,15 @@
 """`jcomp tca`, and what any TCA model says about a file."""
 
 import importlib.util
+import math
 import warnings
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
-from .. import plot, tca
+from .. import plot, tca, transforms
 from . import _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
@@ -20,19 +20,20 @@ from ._memory import open_within_memory
 from ._messages import warning
 from ._output import check_output
 from ._parts import background_section, choice_section, component_section, components_of
-from ._poses import Plan, pose_columns, wanted
+from ._posed import Posed
+from ._poses import Plan, check_reach, moving_axes, pose_columns, wanted
 from ._progress import announce
 from ._reach import beyond_reach
 from ._result import Result, Section, derived, masked, plural, score_columns, score_sections
 
 BIG = 2**28  # bytes of a file that is sized up before it is loaded
+_STREAMED_ENTRIES = 2**21
 
 
 def run(command: Tca) -> Result:
-    """Fit the file and describe the fit."""
+    """Register or fit the file, and describe the result."""
     checkpoints = Checkpoints(command)
-    _size_up(command)
-    data = open_within_memory(command)
+    data = _open(command)
     if data.shape[0] < (
         least := max(2, command.clusters if isinstance(command.clusters, int) else 0)
     ):
@@ -40,8 +41,48 @@ def run(command: Tca) -> Result:
             f"The fit needs at least {least} samples, but the file has {data.shape[0]}."
         )
     check_dense_size(data, command)
-    plan, mask = Plan.of(command, data), read_mask(command.mask, data)
+    mask = read_mask(command.mask, data)
     read_colors(command, data)  # a fault in them is better met before the fit
+    check_output(command, data, wanted(command, transforms.identity(data.shape[1:])))
+    if command.registers(len(moving_axes(data))):
+        result = _registered(command, data, mask)
+    else:
+        result = _fitted(command, data, mask, checkpoints)
+    result.warnings += checkpoints.warnings + checkpoints.others()
+    return result
+
+
+def _register(command: Tca, data: Input, mask: Any, **options: Any) -> tca.Registration:
+    announce(f"Registering {plural(data.shape[0], 'sample')}")
+    options |= {"axes": moving_axes(data), "background": command.background or None, "mask": mask}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the result
+        return tca.register(data.source, **options)
+
+
+def _registered(command: Tca, data: Input, mask: Any) -> Result:
+    rank = None if command.rank == "auto" else command.rank
+    radius, knots = None, command.knots
+    if isinstance(command.shifts, int):
+        check_reach(command.shifts, data)
+        radius, knots = command.shifts, knots or 0
+    knots = knots and min(knots, max(data.shape[1:]))
+    found = _register(command, data, mask, rank=rank, radius=radius, knots=knots)
+    result = describe(command, Posed.of(found), data)
+    warp = f", with a warp of {max(found.model.knots)} knots" if found.model.knots else ""
+    text = f"They are registered{warp}, and then vary in {plural(found.model.rank, 'component')}."
+    result.findings.insert(0, text)
+    result.warnings += found.warnings
+    converged = all(each.code != "not_converged" for each in found.warnings)
+    result.summary |= {"converged": converged, "steps": found.steps, "backend": "fft"}
+    _add_the_model(result, command, found.model, found.candidates)
+    return result
+
+
+def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> Result:
+    if command.shifts == "auto" and command.only_shifts:
+        reach = _register(command, data, mask, rank=0, knots=0).model.transforms.radius
+        command = replace(command, shifts=max(reach or [0]), refine=True)
+    plan = Plan.of(command, data)
     resume, poses = checkpoints.begin(data, mask), plan.build()
     check_output(command, data, wanted(command, poses))
 
@@ -64,29 +105,34 @@ def run(command: Tca) -> Result:
                 checkpoint=checkpoints.record,
             )
         assert info.survey is not None
-        result = describe(command, model, data, info.survey.match)
+        result = describe(command, Posed.by(model, data, info.survey.match), data)
         _add_the_fit(result, command, model, info)
     result.checkpoints = checkpoints
-    result.warnings += checkpoints.warnings + checkpoints.others()
     return result
 
 
-def _size_up(command: Tca) -> None:
-    """Refuse an oversized fit of a large file by its headers alone, if it is one that streams."""
+def _open(command: Tca) -> Input:
+    """Open a large file as a stream if it is to be registered; if not, size up its fit first."""
     files = list(command.file.iterdir()) if command.file.is_dir() else [command.file]
     if command.reading.batch_size or sum(f.stat().st_size for f in files if f.is_file()) < BIG:
-        return
-    data = None
-    with suppress(ValueError):  # loading it will tell, if anything is amiss
-        data = open_data(replace(command, reading=replace(command.reading, batch_size=1)))
-    if data is not None:
-        Plan.of(command, data)
+        return open_within_memory(command)
+
+    def streamed(rows: int) -> Input:
+        return open_data(replace(command, reading=replace(command.reading, batch_size=rows)))
+
+    try:
+        data = streamed(1)
+    except ValueError:  # loading it will tell, if anything is amiss
+        return open_within_memory(command)
+    if command.registers(len(moving_axes(data))):
+        return streamed(max(_STREAMED_ENTRIES // math.prod(data.shape[1:]), 1))
+    Plan.of(command, data)
+    return open_within_memory(command)
 
 
 def _add_the_fit(
     result: Result, command: Tca, model: tca.Model | tca.Mixture, info: tca.Info
 ) -> None:
-    result.model = model
     steps = plural(int(info.steps), "step")
     outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
     result.findings.insert(0, f"The fit of {plural(model.rank, 'component')} {outcome}.")
@@ -103,6 +149,15 @@ def _add_the_fit(
         "steps": int(info.steps),
         "backend": info.backend,
     }
+    _add_the_model(result, command, model, info.candidates)
+    text = f"The fit {outcome}. Of {plural(len(info.restarts), 'start')}, the best is kept."
+    result.sections.append(Section("Convergence", text, [plot.convergence(info)]))
+
+
+def _add_the_model(
+    result: Result, command: Tca, model: tca.Model | tca.Mixture, tried: tca.Candidates | None
+) -> None:
+    result.model = model
     result.components, sizes = components_of(model), result.summary.get("cluster_sizes")
     turned = "angles" in model.transforms.parameters
     result.sections.append(component_section(result.components, result.data, sizes, turned))
@@ -114,32 +169,36 @@ def _add_the_fit(
             result.star = _star.tables(command.file, result.data, result.columns)
     if model.background is not None and np.any(pattern := np.asarray(model.background)):
         result.sections.append(background_section(pattern, result.data, command.background))
-    if info.candidates is not None:
-        result.sections.append(choice_section(info.candidates))
-    text = f"The fit {outcome}. Of {plural(len(info.restarts), 'start')}, the best is kept."
-    result.sections.append(Section("Convergence", text, [plot.convergence(info)]))
+    if tried is not None:
+        result.sections.append(choice_section(tried))
 
 
-def describe(
-    command: Tca | Apply,
-    model: tca.Model | tca.Mixture,
-    data: Input,
-    found: tca.Match | None = None,
-) -> Result:
-    """Find each sample's pose and scores, unless the fit has, and show a few of them."""
-    colors = read_colors(command, data)
-    announce("Scoring")
-    poses, match = model.transforms, jax.device_get(found or tca.match(model, data.source))
-    likelihoods = np.asarray(tca.log_prob(model, data.source))
+def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
+    """Tabulate each sample's pose and scores, and show what aligning has done."""
+    colors, model, match = read_colors(command, data), posed.model, posed.match
+    poses = model.transforms
     columns = score_columns(match.factors) | pose_columns(poses, match, model.refine)
-    columns |= {"probability": match.probability, "log_likelihood": likelihoods}
-    certainty = f"{np.median(match.probability):.2f}"
-    findings = [f"A sample's best pose of {len(poses):,} has a median probability of {certainty}."]
+    if "shift_1" in columns:
+        columns |= {f"stderr_{axis}": along for axis, along in enumerate(match.stderr.T, 1)}
+    columns |= {"probability": match.probability, "log_likelihood": posed.log_likelihood}
+    if model.refine and "shift_1" in columns:
+        moving, unit = moving_axes(data), "pixels" if len(data.shape) > 2 else "points"
+        largest, error = abs(match.offsets[match.outlier < 0.5]).max(initial=0), match.stderr
+        findings = [
+            f"The largest shift is {largest:.2f} {unit}, and the median standard error is "
+            f"{np.median(error[:, moving]):.2g}."
+        ]
+    else:
+        certainty = f"{np.median(match.probability):.2f}"
+        findings = [
+            f"A sample's best pose of {len(poses):,} has a median probability of {certainty}."
+        ]
     summary: dict[str, Any] = {
         "rank": model.rank,
         "poses": len(poses),
+        "knots": model.knots,
         "masked": masked(model),
-        "log_likelihood": float(likelihoods.mean()),
+        "log_likelihood": float(posed.log_likelihood.mean()),
     }
 
     groups = None
@@ -157,26 +216,22 @@ def describe(
         findings.append(f"Samples by {noun}: {listed}.")
 
     columns["outlier"] = match.outlier
-
-    functions = {
-        "denoised": lambda images, _: tca.denoise(model, images),
-        "aligned": lambda images, _: tca.align(model, images, crop=command.crop),
-    }
     text = "Each sample's factors in its most likely pose."
     if groups is not None:
         text += f" Each {noun} has its own, so compare within one."
         colors = colors or Colors(noun, {"groups": groups})
-    comparison = compare(model, data, columns, match.cluster + 1)
+    comparison = compare(posed, data)
     amiss = [] if colors is None else list(colors.warnings)
     if isinstance(command, Tca):
         amiss += beyond_reach(command, columns, comparison.residuals)
-    if spread := comparison.spread:
-        summary["spread"] = spread
-        findings.append(
-            f"The samples' deviation from their mean is {spread['before']:,.4g} before aligning, "
-            f"and {spread['after']:,.4g} after."
-        )
-    sections = drift(columns, data) + comparison.sections
+    if comparison.agreement is not None:
+        summary["frc"], headline = comparison.agreement.summary, comparison.agreement.finding
+        findings.append(headline)
+    functions = {
+        "denoised": lambda images, _: tca.denoise(model, images),
+        "aligned": partial(posed.aligned, crop=command.crop or not command.aligned),
+    }
+    sections = drift(columns, posed, data) + comparison.sections
     sections += score_sections(match.factors, data, text, colors)
     return Result(
         method="TCA",

@@ -1,6 +1,7 @@
 """Which module reads which file. Each is imported, with its library, on first use."""
 
 import importlib
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _EXTENSIONS = {
     "_tiff": TIFFS,
     "_pictures": PICTURES,
 }
+STACKS = _EXTENSIONS["_mrc"] + _EXTENSIONS["_npy"] + _EXTENSIONS["_hdf5"]
 
 
 def open_source(path: Path, options: Options) -> AbstractContextManager[Source]:
@@ -43,9 +45,14 @@ def format_of(path: Path) -> str:
 
 
 def files_in(folder: Path, extensions: tuple[str, ...]) -> list[Path]:
-    """Return a folder's files of some kinds, without the hidden ones that macOS leaves."""
+    """Return a folder's files of some kinds, with 2 before 10, and without macOS's hidden ones."""
     found = (file for file in folder.iterdir() if file.name.lower().endswith(extensions))
-    return sorted(file for file in found if not file.name.startswith("."))
+    return sorted((file for file in found if not file.name.startswith(".")), key=_natural)
+
+
+def _natural(file: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", file.name.lower())
+    return [int(part) if part.isdecimal() else part for part in parts], file.name
 
 
 def _for_folder(path: Path) -> str:
@@ -53,8 +60,11 @@ def _for_folder(path: Path) -> str:
         return "_anndata"
     if any(path.glob("*matrix.mtx*")) or any(path.glob("*/matrix.mtx*")):
         return "_matrix_market"
-    only_matrices = files_in(path, MATRICES) and not files_in(path, PICTURES + TIFFS)
-    return "_matrix_market" if only_matrices else "_pictures"
+    if files_in(path, PICTURES + TIFFS):
+        return "_pictures"
+    if files_in(path, MATRICES):
+        return "_matrix_market"
+    return "_series" if files_in(path, STACKS) else "_pictures"
 
 
 def _for_file(path: Path) -> str:

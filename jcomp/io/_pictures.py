@@ -1,6 +1,5 @@
 """Folders of images, one a file; or a single picture."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +13,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from . import _tiff
+from . import _series, _tiff
 from ._dense import stack_source, stacked
 from ._formats import PICTURES, TIFFS, files_in
 from ._source import Options, Refusal, Source
@@ -33,26 +32,39 @@ class Picture(NamedTuple):
 def open_source(path: Path, options: Options) -> Iterator[Source]:
     """Open the images of a folder, with 2 before 10, each named by its file."""
     options.allow("images", "pixels_as_samples")
-    files = sorted(files_in(path, PICTURES + TIFFS), key=_natural) if path.is_dir() else [path]
+    files = files_in(path, PICTURES + TIFFS) if path.is_dir() else [path]
     if not files:
         raise Refusal(
             f"it holds no 10x matrix and no images ({' '.join(PICTURES + TIFFS)}); "
             "name the file or the folder with the data"
         )
-    if files[0].suffix.lower() in TIFFS and len(files) > 1:
+    if files[0].suffix.lower() in TIFFS:
         with _naming(files[0]):
             tiff = tifffile.TiffFile(files[0])
         with tiff:
             holders = [_tiff.files_of(series) for series in tiff.series]
-            if {file.resolve() for file in files} == set().union(*holders):  # one OME-TIFF set
+            if len(files) > 1 and {file.resolve() for file in files} == set().union(
+                *holders
+            ):  # one OME-TIFF set
                 source = _tiff.series_source(tiff, tiff.series, options)
                 in_order = _tiff.file_of_each_sample(tiff.series, source.shape[0])
                 yield source.annotated(sample_names=in_order)
                 return
+            frames = _tiff.holds_frames(tiff)
+        if _series.is_numbered(files) and (frames or _differ_in_length(files)):
+            with _series.joined(files, options) as source:
+                yield source
+            return
     source, names = _stack_of(files, options), tuple(file.name for file in files)
     yield source.annotated(
         **{"feature_names" if options.pixels_as_samples else "sample_names": names}
     )
+
+
+def _differ_in_length(files: list[Path]) -> bool:
+    """Tell stacks that call their frames planes, as ImageJ does, from volumes of one size."""
+    first, last = (_picture(file, False).shape for file in (files[0], files[-1]))
+    return len(first) > 2 and first != last and last[-2:] == first[-2:]
 
 
 def _stack_of(files: list[Path], options: Options) -> Source:
@@ -84,11 +96,6 @@ def _stack_of(files: list[Path], options: Options) -> Source:
         f"its images have a palette, and are read as {reading}; "
         "if that is wrong, save them as grey or as RGB images"
     )
-
-
-def _natural(file: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", file.name.lower())
-    return [int(part) if part.isdecimal() else part for part in parts], file.name
 
 
 @contextmanager

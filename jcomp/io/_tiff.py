@@ -67,6 +67,13 @@ def meanings(axes: str) -> tuple[str | None, ...]:
     return tuple(map(_AXIS_LETTERS.get, axes))
 
 
+def holds_frames(file: TiffFile) -> bool:
+    """Tell a file with several images that it does not call planes or channels of one."""
+    first = file.series[0]
+    several = sum(series.size >= first.size for series in file.series) > 1
+    return not first.is_multifile and (several or any(letter in "TIQ" for letter in first.axes))
+
+
 def files_of(series: TiffPageSeries) -> set[Path]:
     """Return the files that hold a series' pages."""
     holders = [page.parent for page in _linked(series) if page] or [series.keyframe.parent]

@@ -5,6 +5,7 @@ Transformations and Image Components" (1999). `Model` states its equations.
 """
 
 from .._em import Progress
+from .._registration.halves import RingCorrelation
 from .classifier import class_probabilities, fit_classifier, predict
 from .diagnostics import Candidates, Info, Survey
 from .estep import Statistics, e_step
@@ -15,6 +16,8 @@ from .initialization import init
 from .limits import memory_needed
 from .model import Classifier, Mixture, Model, Nuisance
 from .mstep import m_step
+from .registration import Registration, register
+from .resampling import resample
 
 __all__ = [
     "Candidates",
@@ -26,6 +29,8 @@ __all__ = [
     "Nuisance",
     "Posterior",
     "Progress",
+    "Registration",
+    "RingCorrelation",
     "Statistics",
     "Survey",
     "align",
@@ -42,6 +47,8 @@ __all__ = [
     "memory_needed",
     "posterior",
     "predict",
+    "register",
+    "resample",
     "sample",
     "scores",
 ]

@@ -10,7 +10,7 @@ from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Float, Int
 
 from .._base.advice import Advice
-from .._base.pytree import is_traced
+from .._base.pytree import is_traced, under_jit
 from .._data import Batch, Samples, load, per_sample
 from ..transforms import Transforms
 from .model import Mixture, Model, check_model
@@ -22,7 +22,7 @@ def load_images(
     """Wrap images as `Samples`, checking each block as it is read."""
     return load(
         images,
-        partial(_clean, shape=transforms.shape, mask=mask),
+        partial(check_images, shape=transforms.shape, mask=mask),
         {"weights": per_sample("weights", weights)},
         **options,
     )
@@ -32,6 +32,14 @@ def load_for(model: Model | Mixture, images: Any, weights: Any = None) -> Sample
     """Wrap images as a model is to see them."""
     check_model(model)
     return load_images(images, model.transforms, model.mask, weights, dtype=model.mean.dtype)
+
+
+def check_concrete(images: Any) -> None:
+    """Refuse images under a JAX transformation, for `register`."""
+    if is_traced(images) or under_jit():
+        raise ValueError(
+            "register chooses sizes, so it cannot be traced: use fit with refine=True."
+        )
 
 
 def load_labels(labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,7 +59,8 @@ def labels_of(classes: tuple, numbers: Int[Array, " n"]) -> Array | np.ndarray:
     return jnp.asarray(classes)[numbers] if is_traced(numbers) else np.array(classes)[numbers]
 
 
-def _clean(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -> Any:
+def check_images(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -> Any:
+    """Return a block of images as a dense array, unless its shape or a value is wrong."""
     if block.shape[1:] != shape:
         hint = " For a single image, pass image[None]." if block.shape == shape else ""
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from .._poses import advice_on_piles
 from .inference import Match
 
 _LINGERING, _DRAGGED = 3, 7  # times chance
+POOR = 10  # times the usual squared residual
 _AMBIGUOUS = 0.25
 _BANDS = 0.05  # of the mean's power
 _AGREEING = 3e-3  # nats a pixel
@@ -50,7 +52,7 @@ class Survey(PyTree):
         spoiled: `(n,)`: the images that count as junk: blank, saturated or noise.
         outliers: `(n,)`: those that were fitted, but with many times the usual residual.
         empty: `(clusters,)`: those with one image or none.
-        faint: Whether noise alone would have given as strong a model.
+        faint: Whether noise of the residuals' spectrum would have given as strong a model.
         piled_shifts: The share of the images that pile up at the largest shift, or 0.
         piled_angles: The same for the largest angle.
         pinned: The share that has one shift along some axis, if that is most of them; or 0.
@@ -119,16 +121,21 @@ class Info(Record):
         return [*_of_poses(info.survey), *_of_images(info.survey), *_of_search(info, info.survey)]
 
 
+def too_faint() -> Advice:
+    """Say that the images share no more than noise would."""
+    return Advice(
+        "There is too little signal to align: noise of the same spectrum, registered to itself, "
+        "would agree as well, so the poses may mean nothing.",
+        "check that the images show the same scene",
+        "sum neighbouring frames",
+        "add images",
+        code="faint",
+    )
+
+
 def _of_poses(survey: Survey) -> Iterator[Advice]:
     if survey.faint:
-        yield Advice(
-            "There is too little signal to align: pure noise, matched to itself, would give as "
-            "strong a model, so the poses may mean nothing.",
-            "bin the pixels",
-            "sum neighbouring frames",
-            "add images",
-            code="faint",
-        )
+        yield too_faint()
         return
     if survey.dropped > _AMBIGUOUS:
         yield Advice(
@@ -172,18 +179,25 @@ def _of_images(survey: Survey) -> Iterator[Advice]:
             "to have the model fill them in, use {mask}",
             code="stuck_pixels",
         )
-    if spoiled := np.flatnonzero(survey.spoiled).tolist():
+    yield from advice_on_images(survey.spoiled, survey.outliers & ~survey.faint)
+
+
+def advice_on_images(spoiled: Any, outliers: Any) -> Iterator[Advice]:
+    """Name the images that are junk, and those that fit poorly."""
+    if spoiled.any():
         yield Advice(
-            f"Images that are blank, saturated or only noise count as junk: {listed(spoiled)}.",
+            "Images that are blank, saturated or only noise count as junk: {samples}.",
             "ignore their poses and scores",
             code="spoiled_images",
+            samples=np.flatnonzero(spoiled).tolist(),
         )
-    if not survey.faint and (outliers := np.flatnonzero(survey.outliers).tolist()):
+    if outliers.any():
         yield Advice(
-            f"Some images fit far worse than the rest, and count for less: {listed(outliers)}.",
+            "Some images fit far worse than the rest, and count for less: {samples}.",
             "look at them",
             "if they have moved farther, raise {shifts:the radius of the shifts}",
             code="poor_fits",
+            samples=np.flatnonzero(outliers).tolist(),
         )
 
 

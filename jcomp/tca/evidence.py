@@ -118,6 +118,20 @@ class Evidence(PyTree):
         offsets, angles = (each[self.index] for each in offsets_and_angles(self.mixture.transforms))
         return offsets.astype(self.images.dtype), angles.astype(self.images.dtype)
 
+    def offset_variances(self) -> Float[Array, "n d"]:
+        """Return the posterior mean square by which the offsets differ from the best pose's."""
+        return self._scatter(1)
+
+    def _scatter(self, counted: Any) -> Float[Array, "n d"]:
+        transforms, rows = self.mixture.transforms, jnp.arange(len(self.images))
+        offsets = offsets_and_angles(transforms)[0].astype(self.images.dtype)
+        away = offsets[None] - offsets[self.index][:, None]
+        if transforms.boundary == "wrap":
+            periods = jnp.array(transforms.shape, away.dtype)[None, None]
+            away -= periods * jnp.round(away / periods)
+        shares = counted * jnp.exp(self.by_member[rows, self.best.cluster])
+        return (shares[..., None] * away**2).sum(1)
+
     def dropped(self) -> Float[Array, " n"]:
         """Return the probability of the poses that the search did not follow up."""
         return jnp.zeros_like(self.images[:, 0])
@@ -180,6 +194,17 @@ class Refined(Evidence):
     def parameters(self) -> tuple[Array, Array]:
         """Return the refined offsets and angle."""
         return jax.vmap(self.refiner.motion.parameters)(self.index, self.best.motion)
+
+    def offset_variances(self) -> Float[Array, "n d"]:
+        """Add the members that were not followed up to Laplace's approximation."""
+        best, parameters = self.best, self.refiner.motion.parameters
+        slopes = jax.vmap(jax.jacrev(lambda *pose: parameters(*pose)[0], 1))(
+            self.index, best.motion
+        )
+        near = einsum("ndt,nts,nds->nd", slopes, best.motion_covariance, slopes)
+        return near / best.precision[:, None] + self._scatter(
+            ~jax.vmap(self.refiner.covers)(self.index)
+        )
 
     def dropped(self) -> Float[Array, " n"]:
         """Return the probability of the members that no refined pose stands for."""

@@ -11,7 +11,7 @@ from .._base.pytree import PyTree
 from .._base.types import Data
 from .._data import for_each_sample
 from .._poses import PoseMatch
-from ..linalg import eigh, einsum, matmul
+from ..linalg import eigh, einsum, matmul, safe_sqrt
 from ..transforms.sets import check_crop, middle_of, middle_weights
 from .data import load_for
 from .evidence import Evidence, summarize
@@ -45,12 +45,15 @@ class Match(PoseMatch):
         factors: `(n, rank)`: the posterior mean of the factors, given both.
         offsets: `(n, axes)`: the shift in pixels, with the set's signs. It is continuous if the
             model refines its poses, and then includes the mean of any warp.
+        stderr: `(n, axes)`: its standard error, from the posterior. Without refined poses that is
+            over the set's own shifts, and leaves out their spacing.
         angles: `(n,)`: the rotation in degrees, likewise; 0 if the set has no rotations.
         gain: `(n,)`: the factor on the mean, which fades as a movie bleaches.
         level: `(n,)`: what is added to every pixel.
         outlier: `(n,)`: the probability that the image is junk: noise, a blank or saturated.
     """
 
+    stderr: Float[Array, "..."]
     gain: Float[Array, "..."]
     level: Float[Array, "..."]
     outlier: Float[Array, "..."]
@@ -105,6 +108,7 @@ def match_of(evidence: Evidence) -> Match:
         cluster=evidence.best.cluster,
         factors=evidence.best.factors[:, : evidence.mixture.rank],
         offsets=offsets,
+        stderr=safe_sqrt(evidence.offset_variances()),
         angles=angles,
         gain=gain,
         level=level,

@@ -2,7 +2,7 @@
 
 Each round resamples the image onto the latent one, and regresses what the model leaves there on
 the model's own slopes and its loadings. A rotation or a warp can be several pixels out, so their
-first rounds see only blurred images. The likelihood is then taken on the sensor, where the noise
+first rounds see only blurred images; a trace's warp starts from its best path instead. The likelihood is then taken on the sensor, where the noise
 has not been resampled, with the motion integrated out by Laplace's method.
 """
 
@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._base.control import scan
 from .._base.pytree import PyTree
-from .._poses import Motion, squared_distances
-from ..linalg import einsum, inverse_cholesky, matmul, safe_divide
+from .._poses import Motion, best_path, node_count, squared_distances
+from ..linalg import einsum, inverse_cholesky, matmul, safe_divide, solve_spd
 from ..transforms import splines
 from .chunks import map_where, rivals
 from .junk import Density, density
@@ -44,6 +44,7 @@ class Fits(PyTree):
     cluster: Int[Array, "*b"]
     member: Int[Array, "*b"]
     motion: Float[Array, "*b t"]
+    motion_covariance: Float[Array, "*b t t"]  # at the usual noise
     factors: Float[Array, "*b j"]
     covariance: Float[Array, "*b j j"]
     log_joint: Float[Array, "*b"]  # of the image and the cluster, without the tails' terms
@@ -98,7 +99,9 @@ class Refiner(PyTree):
                 basis=basis,
                 spline=jax.vmap(lambda image: splines.coefficients(image, wrap))(basis),
                 sharp=tuple(each[..., *core] for each in sharp),
-                blurred=None if motion.rigid else jax.vmap(blurred)(_widths(motion, basis.dtype)),
+                blurred=None
+                if motion.rigid or motion.bends
+                else jax.vmap(blurred)(_widths(motion, basis.dtype)),
                 latent_var=model.latent_var.reshape(shape),
                 noise_var=model.noise_var[0],
                 log_prior=log_prior.ravel(),
@@ -196,8 +199,8 @@ class Refiner(PyTree):
 
     def _find_motion(
         self, template: Template, image: Array, member: Array
-    ) -> tuple[Array, Array, Array]:
-        """Return the motion, the factors, and the log of the motion's share of the evidence."""
+    ) -> tuple[Array, Array, Array, Array]:
+        """Return the motion, its covariance, the factors, and the log of its Occam factor."""
         count, dtype, motion = len(template.basis) - 1, image.dtype, self.motion.core()[0]
         own, shape, wrap = motion.prior(), motion.transforms.shape, motion.wraps
         size, log_det = len(own), np.linalg.slogdet(own)[1].item()
@@ -237,18 +240,37 @@ class Refiner(PyTree):
             factor, _ = inverse_cholesky(sums[:-1, :-1] + prior)
             move = matmul(matmul(factor, sums[:-1, -1] - matmul(prior, state)), factor)
             move /= jnp.maximum(motion.reach(move[:size]) / trusted, 1)
-            return state + move, jnp.log(jnp.diagonal(factor)[:size]).sum()
+            return state + move, factor[:, :size]
 
         state = jnp.zeros(size + count, dtype)
-        if not motion.rigid:
+        if motion.bends:
+            state = self._on_path(template, image, member, prior)
+        elif not motion.rigid:
             levels = np.arange(len(_widths(motion, dtype)))
             state, _ = scan(improve, state, np.repeat(levels, 2))
         # Until the factors have been fitted, what they explain would be taken for outliers.
         later = np.arange(_SHARP_ROUNDS) > 0
-        state, volumes = scan(lambda now, weigh: improve(now, None, weigh), state, later)
-        theta = state[:size]
+        state, roots = scan(lambda now, weigh: improve(now, None, weigh), state, later)
+        theta, volume = state[:size], jnp.log(jnp.diagonal(roots[-1])).sum()
         cost = matmul(theta, matmul(prior[:size, :size], theta))
-        return theta, state[size:], volumes[-1] + (log_det - cost) / 2
+        return theta, matmul(roots[-1].T, roots[-1]), state[size:], volume + (log_det - cost) / 2
+
+    def _on_path(self, template: Template, trace: Array, member: Array, prior: Array) -> Array:
+        """Return the warp that comes nearest to a trace's best path, where the mean has slopes."""
+        (slopes, columns, variance), size = template.sharp, len(trace)
+        margin, own = (len(variance) - size) // 2, len(self.motion.prior())
+        reach = margin + math.ceil(_WIDEST * size)
+        nodes, inner = node_count(size, reach), np.arange(-margin, size + margin)
+        shift = self.motion.to_sensor(member, jnp.zeros(own, trace.dtype))[0][margin]
+        back = trace[(jnp.arange(size) + shift.round().astype(int)).clip(0, size - 1)]
+        pair = jax.lax.stop_gradient((back[None], columns[-1:, margin : margin + size]))
+        path = best_path(*pair, reach, nodes)
+        warp = jnp.interp(
+            inner.astype(trace.dtype), jnp.linspace(0, size - 1, nodes, dtype=trace.dtype), path
+        )
+        sums = self.motion.normal_equations(slopes[-1], -slopes[-1] * warp[None], 1 / variance)
+        theta = solve_spd(sums[:-1, :-1] + prior[:own, :own], sums[:-1, -1])
+        return jnp.pad(theta, (0, len(prior) - own))
 
     def _assess(
         self,
@@ -257,6 +279,7 @@ class Refiner(PyTree):
         cluster: Array,
         member: Array,
         theta: Array,
+        motion_covariance: Array,
         rough: Array,
         log: Array,
     ) -> Fits:
@@ -299,6 +322,7 @@ class Refiner(PyTree):
             cluster=cluster,
             member=member,
             motion=theta,
+            motion_covariance=motion_covariance,
             factors=factors,
             covariance=matmul(whitener.T, whitener),
             log_joint=(template.log_prior[member] + log).astype(image.dtype),

@@ -103,6 +103,14 @@ def _learned(
     return jnp.stack([precision, safe_divide(signal, signal + strength * noise)])
 
 
+def band_means(powers: Float[Array, " m"], shape: tuple[int, ...]) -> Float[Array, " m"]:
+    """Replace each cosine's power by the mean of its band."""
+    bands, sizes, _ = _bands(shape)
+    return (jnp.zeros(BANDS, powers.dtype).at[bands].add(powers) / sizes.clip(1).astype("f4"))[
+        bands
+    ]
+
+
 def degrees_of_freedom(
     gains: Float[Array, "c 2 b"], shape: tuple[int, ...]
 ) -> Float[Array, "*c 2 2"]:

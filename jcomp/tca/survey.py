@@ -15,15 +15,15 @@ from .._poses import crowding
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
 from .data import weights_of
-from .diagnostics import Survey
+from .diagnostics import POOR, Survey
 from .evidence import Evidence, summarize
 from .inference import match_of
 from .model import Mixture, Model, alive, as_mixture, cluster_of, cluster_sizes, pixel_variances
 from .responsibilities import absorbed, leverage
 from .robust import TAILS
+from .smoothness import band_means, cosines
 
 _FEWEST = 8  # images, for anything that they share to be odd
-_POOR = 10  # times the usual squared residual
 _MARGIN = 1.3**2  # over the energy of noise
 
 
@@ -67,6 +67,8 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
     for name, values in {"residual": residual, "predicted": predicted, "mean": mean}.items():
         pixels |= {name: values, f"{name}²": values**2}
     pixels["image²"] = (residual + predicted) ** 2
+    white = jnp.clip(residual * jax.lax.rsqrt(best.variance), -TAILS[1], TAILS[1])
+    pixels["colour"] = cosines(white, evidence.mixture.transforms.shape) ** 2
 
     transforms, (gain, level) = (
         evidence.mixture.transforms,
@@ -95,7 +97,7 @@ def _conclude(
     dragged = safe_divide((trends**2).sum(1), sums["change²"] * spreads).max()
     stuck = _stuck(sums) & several
     always = (stuck & (2 * sums["far"] > sums["count"])).sum()
-    usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / _POOR)).mean(where=counted))
+    usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / POOR)).mean(where=counted))
     members = jax.nn.one_hot(match.cluster, len(mixture), dtype=int) * counted[:, None]
     gain = None
     if mixture.background is not None:
@@ -103,7 +105,7 @@ def _conclude(
     return {
         "stuck": stuck.reshape(transforms.shape),
         "empty": alive(mixture) & (members.sum(0) <= 1) & (len(mixture) > 1),
-        "faint": _is_faint(mixture) & movable,
+        "faint": _is_faint(mixture, sums["colour"]) & movable,
         "piled_shifts": piled_shifts,
         "piled_angles": piled_angles,
         "pinned": pinned * several,
@@ -116,7 +118,7 @@ def _conclude(
     }, {
         "rays": jnp.maximum(rows["far"] - always, 0) * counted,
         "spoiled": spoiled,
-        "outliers": counted & (rows["misfit"] > _POOR * usual),
+        "outliers": counted & (rows["misfit"] > POOR * usual),
     }
 
 
@@ -132,7 +134,7 @@ def _stuck(sums: dict[str, Array]) -> Bool[Array, " p"]:
     expected = jnp.maximum(
         *(variation(sums[name], sums[f"{name}²"]) for name in ("predicted", "mean"))
     )
-    return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / _POOR))
+    return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / POOR))
 
 
 def _bands(mixture: Mixture) -> Float[Array, ""]:
@@ -157,18 +159,26 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
     return safe_divide(wave, in_mean) * (wave > in_loadings / 2)
 
 
-def _is_faint(mixture: Mixture) -> Bool[Array, ""]:
-    """Tell whether pure noise, aligned to itself, would give nearly as strong a model."""
+def _is_faint(mixture: Mixture, colour: Float[Array, " p"]) -> Bool[Array, ""]:
+    """Tell whether noise of this spectrum, aligned to itself, would give nearly as strong a model."""
     transforms, pixels = mixture.transforms, math.prod(mixture.transforms.shape)
     precision = middle_weights(transforms).reshape(1, -1) / pixel_variances(mixture)
     mean = mixture.mean.reshape(precision.shape)
     mean -= (mean * precision).sum(1, keepdims=True) / precision.sum(1, keepdims=True)
-    components = (jax.lax.collapse(mixture.loadings, 2) ** 2 * precision[:, None]).sum(2)
+    images = jnp.concatenate([jax.lax.collapse(mixture.loadings, 2), mean[:, None]], 1)
+    images *= jnp.sqrt(precision)[:, None]
+    powers = images**2
+    if middle := middle_of(transforms):
+        images = images.reshape(-1, *transforms.latent_shape)[:, *middle].reshape(-1, pixels)
+        colour = band_means(safe_divide(colour, colour.mean()), transforms.shape)
+        powers = cosines(images, transforms.shape) ** 2 / colour.clip(1)[None]
+    energies = powers.reshape(len(mixture), mixture.rank + 1, -1).sum(2)
+    components = energies[:, :-1]
     own = (pixels / jnp.maximum(cluster_sizes(mixture), 1))[:, None].repeat(2, 1)
     if mixture.smoothness is not None:
         own = leverage(mixture)[:, 0]
     in_loadings, in_mean = jnp.sqrt(own).T  # the lengths that the images' own noise leaves there
     luck = math.sqrt(2 * math.log(len(transforms)))
     expected = (luck + in_mean) ** 2 + (components > 1).sum(1) * (1 + in_loadings) ** 2
-    energy = (mean**2 * precision).sum(1) + components.sum(1)
-    return (jax.nn.softmax(mixture.log_weights) * (energy - _MARGIN * expected)).sum() < 0
+    surplus = energies.sum(1) - _MARGIN * expected
+    return (jax.nn.softmax(mixture.log_weights) * surplus).sum() < 0

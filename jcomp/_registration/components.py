@@ -1,0 +1,154 @@
+"""What still varies once the frames are registered: its rank, its scores and its pictures."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._base.pytree import PyTree, static
+from .._data import Batch, Samples
+from ..linalg import einsum
+from .choice import simplest
+from .frames import Layout, Range, one_pass
+from .refine import Registered
+from .resampling import moved, window
+
+_SPARE, _POWER_STEPS = 6, 4  # columns and steps of the subspace iteration
+_HELD_OUT = 5  # one frame in so many
+_NEGLIGIBLE = 0.05  # nats a frame
+_DOUBT = 2  # frames of the usual variance that join each pixel's own
+
+
+class Pictures(NamedTuple):
+    """The scene with a margin, and the means of the earlier and the later frames without one."""
+
+    scene: Float[np.ndarray, "c ..."]
+    loadings: Float[np.ndarray, "k c ..."]
+    variance: Float[np.ndarray, "c ..."]
+    before: Float[np.ndarray, "2 c ..."]
+    after: Float[np.ndarray, "2 c ..."]
+
+
+def held_out_gains(residuals: Float[np.ndarray, "n m"], most: int) -> Float[np.ndarray, "held k"]:
+    """Return what each principal component adds to the log-likelihood of frames left out of it."""
+    held = np.arange(len(residuals)) % _HELD_OUT == _HELD_OUT // 2
+    white = _standardized(residuals - residuals[~held].mean(0), residuals.var(0))
+    training, most = white[~held], max(min(most, int((~held).sum()) - 2, white.shape[1] - 1), 0)
+    scores, axes = _principal(training, most)
+    strengths = scores.var(0)
+    noise = max((white[held] ** 2).sum(1).mean() if held.any() else 0, 1e-30)
+    found = (white[held] @ axes.T) ** 2
+    noise = max(noise - found.sum() / max(len(found), 1), 1e-6 * noise) / (white.shape[1] - most)
+    ratios = np.maximum(strengths / noise, 1)
+    return (found / noise * (1 - 1 / ratios) - np.log(ratios)) / 2
+
+
+def chosen_rank(gains: Float[np.ndarray, "held k"]) -> tuple[int, Float[np.ndarray, " k1"]]:
+    """Return the least rank within a standard error of the best, and each rank's mean gain."""
+    totals = np.pad(gains.cumsum(1), [(0, not len(gains)), (1, 0)])
+    return simplest(totals, _NEGLIGIBLE), totals.mean(0)
+
+
+def factors(residuals: Float[np.ndarray, "n m"], rank: int) -> Float[np.ndarray, "n rank"]:
+    """Return the scores of a factor analysis, with unit variance. Spare ones are 0."""
+    residuals, scores = residuals - residuals.mean(0), np.zeros((len(residuals), 0), np.float32)
+    found = min(rank, len(residuals) - 1, residuals.shape[1])
+    for _ in range(2 * (found > 0)):  # the second time, what the first explained is not noise
+        variances = residuals.var(0)
+        left = variances - ((scores.T @ residuals / len(scores)) ** 2).sum(0)
+        scores = _principal(_standardized(residuals, np.maximum(left, variances / 100)), found)[0]
+        scores /= scores.std(0) + np.float32(1e-30)
+    scores *= np.where((scores**3).sum(0) < 0, -1, 1)
+    return np.pad(scores, [(0, 0), (0, rank - found)])
+
+
+def _standardized(values: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Divide by each column's deviation. Those that few frames show are not blown up."""
+    return values / np.sqrt(np.maximum(variances, np.median(variances)) + np.float32(1e-30))
+
+
+def _principal(rows: Float[np.ndarray, "n m"], rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leading scores and axes, by subspace iteration."""
+    block = np.random.default_rng(0).normal(size=(len(rows), rank + _SPARE)).astype(rows.dtype)
+    for _ in range(_POWER_STEPS):
+        block = np.linalg.qr(rows @ (block.T @ rows).T)[0]
+    left, sizes, axes = np.linalg.svd(block.T @ rows, full_matrices=False)
+    return (block @ (left * sizes))[:, :rank], axes[:rank]
+
+
+class _Given(PyTree):
+    scene: Float[Array, "c ..."]
+    pattern: Float[Array, "c ..."]
+    margins: tuple[int, ...] = static()
+
+
+def pictures(
+    samples: Samples,
+    layout: Layout,
+    found: Registered,
+    scores: Float[np.ndarray, "n k"],
+    margins: tuple[int, ...],
+) -> Pictures:
+    """Regress each pixel of the registered frames on their scores, in one pass."""
+    shifts, real = found.shifts, found.shifts.real
+    later = (2 * np.cumsum(real) - real > real.sum()).astype(np.float32)
+    design = np.c_[scores, shifts.gain * (1 - later), shifts.gain * later]
+    halves = np.c_[1 - later, later] * real[:, None]
+    rows = found.displacements, found.ranges, found.level, design, shifts.weight, halves
+    scene = np.pad(found.scene, [(0, 0), *zip(margins, margins, strict=True)], "edge")
+    given = _Given(scene=scene, pattern=found.pattern, margins=margins)
+    sums = one_pass(samples, _sums, rows, layout, given)[1]
+
+    def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+        return top / np.maximum(bottom, np.float32(1e-30))
+
+    cross, squares = sums["cross"], np.broadcast_to(sums["squares"], sums["cross"].shape)
+    change = ratio(cross[-2:].sum(0), squares[-2:].sum(0))
+    loadings = cross[:-2] / (squares[:-2] + shifts.weight.mean())
+    left = (sums["residual"] - change * cross[-2:].sum(0) - (loadings * cross[:-2]).sum(0)).clip(0)
+    count = np.broadcast_to(sums["count"], left.shape)
+    axes = tuple(range(1, scene.ndim))
+    usual = ratio(*(x.sum(axes, keepdims=True) for x in (left, count)))
+    unknown = found.scene.var(axes, keepdims=True) * (1 - count).clip(0)
+    middle = tuple(
+        slice(margin, margin + size) for margin, size in zip(margins, layout.space, strict=True)
+    )
+    return Pictures(
+        scene=scene + change,
+        loadings=loadings,
+        variance=(left + _DOUBT * usual) / (count + _DOUBT) + unknown,
+        before=ratio(sums["before"], sums["measured"]),
+        after=(scene + ratio(cross[-2:], squares[-2:]))[:, :, *middle],
+    )
+
+
+def _sums(
+    batch: Batch, rows: tuple, layout: Layout, given: _Given
+) -> tuple[None, dict[str, Array]]:
+    displacements, ranges, level, design, weight, halves = rows
+
+    def registered(each: tuple[Array, ...]) -> tuple[Array, Array]:
+        frame, displacements, level, gain = each
+        back, places, measured = moved(frame, displacements, given.margins, layout.complete(batch))
+        seen = window(places, layout.space, feathered=False) * measured
+        return seen * (back - level - gain * given.scene), seen
+
+    frames = jax.vmap(Range.clipped)(ranges, layout.of(batch)) - given.pattern[None]
+    residual, seen = jax.vmap(registered)((frames, displacements, level, design[:, -2:].sum(1)))
+    weight, halves = weight * batch.present, halves * batch.present[:, None]
+    weighted = weight[:, None] * design
+
+    def added(amounts: Array, images: Array) -> Array:
+        return einsum("nk,n...->k...", amounts, images)
+
+    squares = added(jnp.c_[weighted * design, halves.sum(1)], seen)
+    return None, {
+        "cross": added(weighted, residual),
+        "squares": squares[:-1],
+        "count": squares[-1],
+        "residual": added(weight[:, None], residual**2)[0],
+        "before": added(halves, jnp.nan_to_num(frames)),
+        "measured": added(halves, (~jnp.isnan(frames)).astype(frames.dtype)),
+    }

@@ -1,0 +1,198 @@
+"""The search for shifts of any size, on spectra that are taken once and kept.
+
+It takes the frames to be periodic, which is wrong at their edges, and leaves the rest to `refine`.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Bool, Complex, Float
+
+from .._base.compiling import compiled
+from .._base.pytree import PyTree, static
+from .._data import Batch, Samples
+from .._data.batches import padded_rows
+from .fourier import Grid, outer, power
+from .frames import Layout, Range, over_frames
+from .reference import Reference, Sums, Totals, blank, expansion, maximized
+from .shifts import Prior, Shifts, located, noise_scale
+
+_FEWEST_STEPS, _MOST_STEPS = 3, 20
+_TOLERANCE = 0.1  # of the lags' spacing
+_SEED = 1e-4  # of the mean's power: the least variance of a pattern, from which it can grow
+_COMPARED = 64  # frames
+_COMPONENTS, _FACTOR_STEPS = 8, 4
+
+
+class Found(NamedTuple):
+    """The shifts from one start."""
+
+    shifts: Shifts
+    reference: Reference
+    least_pattern_var: np.float32
+    residuals: Complex[np.ndarray, "n c ..."]  # of the frames that are `_compared`, on one scale
+
+
+class Band(PyTree):
+    """A `Grid`, as a pass takes it."""
+
+    grid: Grid = static()
+
+
+def search(
+    samples: Samples,
+    layout: Layout,
+    grid: Grid,
+    radius: Float[np.ndarray, " d"],
+    background: bool | None,
+) -> tuple[Found, Range]:
+    """Register from up to three starts, and keep the best. Return the frames' ranges too.
+
+    The starts differ in how much of the frames' mean they take for the sensor's pattern: nothing,
+    its white floor, or all of it.
+    """
+    spectra, ranges = jax.device_get(samples.collect(_transformed, layout, Band(grid=grid)))
+    variances = (ranges.limit**2).reshape(len(spectra), -1).sum(1)
+    usual = np.median(variances[variances > 0]) if variances.any() else np.float32(1)
+    still = Shifts.still(variances / usual, grid.shape)
+    held = jax.device_put(padded_rows((np.ones(len(spectra), bool), spectra)))
+    del spectra
+
+    def step(shifts: Shifts, reference: Reference, least: Any, move: bool = True) -> tuple:
+        prior = Prior.of(shifts, radius)
+        rows, sums = _e_step(grid, *held, padded_rows(shifts), reference, prior, np.bool_(move))
+        shifts, residuals = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(variances)], rows)
+        shifts = shifts if move else still
+        reference, share = _m_step(reference, sums, shifts.totals(), least, grid)
+        return shifts.normalized().expanded(np.asarray(share)), reference, residuals
+
+    def fitted(shifts: Shifts, reference: Reference, least: np.float32) -> Found:
+        for number in range(1, _MOST_STEPS + 1):
+            before, (shifts, reference, residuals) = shifts, step(shifts, reference, least)
+            if number >= _FEWEST_STEPS and shifts.settled(before, _TOLERANCE * grid.cell):
+                break
+        rows, scales = _compared(shifts), np.sqrt(still.noise).reshape(ranges.limit[:, :1].shape)
+        return Found(shifts, reference, least, residuals[rows] / scales[rows])
+
+    _, mean, spectra = step(still, blank(layout.channels, grid), np.float32(0), move=False)
+    mean = jax.device_get(mean)
+    steady = np.float32((grid.counts * power(mean.scene)).mean())
+    least = {None: _SEED * np.median(mean.noise) / mean.weight, False: 0, True: steady}[background]
+    least, single = np.float32(least), _one_frame(spectra, mean.replace(pattern_var=steady), grid)
+    del spectra
+    best = fitted(still, single if background else mean, least)
+    if background is None:
+        # A few components would explain small shifts as well as the shifts do.
+        for start, rank in (_white_floor(mean, grid), 1), (single, _COMPONENTS):
+            evidence = partial(_log_evidence, rank=rank, grid=grid)
+            best = max(best, fitted(still, start, least), key=evidence)
+    return best, ranges
+
+
+def _transformed(batch: Batch, layout: Layout, band: Band) -> tuple[Array, Range]:
+    def one(frame: Array) -> tuple[tuple, None]:
+        found = Range.of(frame)
+        return (band.grid.spectrum(jnp.nan_to_num(found.clipped(frame))), found), None
+
+    return over_frames(one, batch.present, layout.of(batch))[0]
+
+
+@partial(compiled, static=0)
+def _e_step(
+    grid: Grid,
+    present: Bool[Array, " n"],
+    spectra: Complex[Array, "n c ..."],
+    shifts: Shifts,
+    reference: Reference,
+    prior: Prior,
+    move: Bool[Array, ""],
+) -> tuple[tuple[Shifts, Array], Sums]:
+    def one(spectrum: Array, old: Shifts) -> tuple[tuple, Sums]:
+        spectrum -= reference.pattern
+        new = located(spectrum, old, jnp.zeros_like(old.offset), reference, prior, grid)
+        ramp = grid.ramp(move * new.offset)
+        residual = spectrum - new.gain * ramp * reference.scene
+        new = new.replace(noise=noise_scale(residual, reference, grid))
+        new = jax.tree.map(lambda *both: jnp.where(move, *both), new, old)
+        back = new.weight * new.gain * ramp.conj()
+        return (new, residual), Sums(
+            scene=back * residual,
+            pattern=new.weight * residual,
+            overlap=back,
+            power=new.weight * power(residual),
+        )
+
+    return over_frames(one, present, spectra, shifts)
+
+
+@partial(compiled, static=4)
+def _m_step(
+    old: Reference, sums: Sums, totals: Totals, least: Any, grid: Grid
+) -> tuple[Reference, Array]:
+    return expansion(maximized(old, sums, totals, least, grid), sums, totals, grid)
+
+
+def _one_frame(spectra: Complex[np.ndarray, "n c ..."], mean: Reference, grid: Grid) -> Reference:
+    """Take the mean for the pattern, and for the scene the change of a frame that is typical."""
+    changes = spectra - mean.scene[None]
+    sizes = power(changes).reshape(len(changes), -1).sum(1)
+    scene, usable = changes[np.argsort(sizes)[len(sizes) // 2]], grid.counts > 0
+    white = 1 / np.mean(1 / mean.noise)  # as the scene moves, it adds to the noise
+    gains = usable * (1 - white / mean.noise).clip(0.01)
+    start = mean.replace(pattern=mean.scene, filter=gains / mean.noise)
+    return _showing(start.replace(weight=np.float32(np.inf)), scene, grid)
+
+
+def _white_floor(mean: Reference, grid: Grid) -> Reference:
+    """Take for the pattern what the mean has at all frequencies alike, as pixels' offsets do."""
+    unsure, gains = mean.noise / mean.weight, mean.filter * mean.noise
+    signal = unsure * gains / (1 - gains).clip(1e-7)
+    floor = np.float32(np.quantile(signal, 0.25))
+    share = floor / np.maximum(signal, floor + np.float32(1e-30))
+    start = mean.replace(pattern=share * mean.scene, pattern_var=floor)
+    return _showing(start.replace(filter=(1 - share) * mean.filter), (1 - share) * mean.scene, grid)
+
+
+_showing = compiled(Reference.showing, static=2)
+
+
+def _compared(shifts: Shifts) -> np.ndarray:
+    """Return the numbers of a few frames that are not junk."""
+    rows = np.argsort(shifts.junk >= 0.5, kind="stable")[: max((shifts.junk < 0.5).sum(), 2)]
+    return rows[:: -(-len(rows) // _COMPARED)]
+
+
+def _log_evidence(found: Found, rank: int, grid: Grid) -> float:
+    """Return the log evidence of a few frames, with a factor analysis of their residuals.
+
+    A scene that changes, as when cells blink, can be passed off in part as a pattern and a scene
+    that moves. Components explain it better. What they leave of that advantage would grow with the
+    number of frames, until no prior could match it.
+    """
+    shifts, reference, _, residuals = found
+    counts = np.broadcast_to(grid.counts, residuals.shape[1:]).ravel()
+    axes, band = tuple(axis + 1 for axis in grid.axes), grid.band
+    taper = outer([scipy.signal.windows.tukey(size + 2, 0.6)[1:-1] for size in band])
+    taper /= np.sqrt((taper**2).mean())  # it hides the edges, where no start's frames are periodic
+    residuals = scipy.fft.rfftn(
+        taper.astype("f4") * scipy.fft.irfftn(residuals, band, axes), band, axes
+    )
+    rows = residuals.reshape(len(residuals), -1).compress(counts > 0, 1).astype(complex)
+    n, rank = len(rows), min(rank, len(rows) // 4)
+    total = power(rows).sum(0) + 1e-30
+    noise = total / n
+    for _ in range(_FACTOR_STEPS):
+        white = (rows / np.sqrt(noise)).view(float)
+        strengths, scores = (x[..., n - rank :] for x in np.linalg.eigh(white @ white.T))
+        explained = power(scores.T @ rows)
+        noise = np.maximum(total - explained.sum(0), 1e-8 * total) / (n - rank)
+        noise += np.quantile(noise, 0.25) / n if len(noise) else 0
+    # Each loading has the prior that suits it best at each frequency.
+    occam = np.where(explained > noise, 1 + np.log((explained / noise).clip(1)), explained / noise)
+    each = counts[counts > 0] @ (np.log(noise) + occam.sum(0) / n) / 2 + shifts.occam.mean()
+    each += np.log((strengths - (len(noise) ** 0.5 + n**0.5) ** 2).clip(0) / n * 2 + 1).sum() / 2
+    return -min(len(shifts.gain), _COMPARED) * each - float(reference.occam)

@@ -1,0 +1,215 @@
+"""The E-step of registration: one frame's shift, its gain, and whether it is junk.
+
+The log-likelihood of every shift is one inverse transform of the cross-spectrum with the filtered
+mean of the other frames. Newton's steps from the best lag need only sums of that spectrum.
+"""
+
+from functools import reduce
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float
+
+from .._base.control import iterate
+from .._base.pytree import PyTree
+from ..linalg import matmul, safe_divide
+from ..transforms.maps import inverse
+from .fourier import Grid, power
+from .reference import Reference, Totals
+
+_DOF = 4  # of the shifts' prior, whose tails allow for a jump
+_NEWTON_STEPS = 3
+_CREEP = 0.15
+_LEAST_REAL = 1e-3  # of a frame's weight, so that a start that fits none of them can still learn
+_LEAST_NOISE = 0.1  # of the usual variance, or a blank frame would outweigh the rest
+_LEAST_GAIN_VAR = 0.01
+
+
+class Shifts(PyTree):
+    """What is known of one frame, or of each along a leading axis."""
+
+    offset: Any  # in pixels
+    variance: Any  # of each axis' offset
+    gain: Any
+    noise: Any  # σ²
+    junk: Any  # the probability that the gain is 0
+    probability: Any  # that the shift lies near `offset`
+    occam: Any  # what the shift's freedom takes from the log evidence
+    forgone: Any  # the log-likelihood that a shift beyond the radius would add
+
+    @classmethod
+    def still(cls, noise: Float[np.ndarray, " n"], shape: tuple[int, ...]) -> Self:
+        """Return frames that have not moved yet, though they may have by an eighth of a frame."""
+        zeros, each = np.zeros_like(noise), np.ones((len(noise), len(shape)), np.float32)
+        fields = dict.fromkeys(["junk", "occam", "forgone"], zeros)
+        fields |= dict.fromkeys(["gain", "probability"], zeros + 1)
+        variance = each * np.square(np.divide(shape, 8), dtype=np.float32)
+        return cls(offset=0 * each, variance=variance, noise=noise.clip(_LEAST_NOISE), **fields)
+
+    @property
+    def real(self) -> Any:
+        """How much a frame counts as one of the scene."""
+        return (1 - self.junk).clip(_LEAST_REAL)
+
+    @property
+    def weight(self) -> Any:
+        """Its weight w in the sums."""
+        return self.real / self.noise
+
+    def totals(self) -> Totals:
+        """Add up all the frames."""
+        return Totals(
+            count=self.real.sum().clip(2),
+            weight=self.weight.sum(),
+            energy=(self.weight * self.gain**2).sum().clip(_LEAST_REAL),
+            gain=np.average(self.gain, weights=self.real).clip(_LEAST_REAL),
+            spread=self.offset.var(0, where=self.junk[:, None] <= max(np.median(self.junk), 0.5)),
+            variance=np.median(self.variance, 0),
+        )
+
+    def expanded(self, share: Any) -> Self:
+        """Make the frames differ by a share more."""
+        away = self.offset - np.average(self.offset, 0, self.weight)
+        return self.replace(
+            offset=self.offset + share * away, gain=self.gain + share * (self.gain - 1)
+        )
+
+    def normalized(self) -> Self:
+        """Leave the mean gain to the scene."""
+        return self.replace(gain=self.gain / self.totals().gain)
+
+    def settled(self, before: "Shifts", tolerance: Any) -> bool:
+        """Tell whether no frame has moved among the others by its standard error and a bit more.
+
+        Nor may their spread have changed by a small part of that, as it can creep for many steps.
+        """
+        moves = self.offset - before.offset
+        moves = abs(moves - np.median(moves, 0)) * self.real[:, None]
+        allowed = np.sqrt(np.minimum(self.variance, before.variance)) + tolerance
+        creep = abs(np.sqrt(self.totals().spread) - np.sqrt(before.totals().spread))
+        return bool((moves < allowed).all() and (creep < _CREEP * np.median(allowed, 0)).all())
+
+
+class Prior(PyTree):
+    """Student's t over each axis' shift, within a radius; a Gaussian over the gain; and junk."""
+
+    center: Any
+    spread: Any
+    middle: Any  # of the range
+    radius: Any
+    gain_var: Any
+    junk: Any
+
+    @classmethod
+    def of(cls, shifts: Shifts, radius: Float[np.ndarray, " d"]) -> Self:
+        """Learn it from all the frames."""
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return np.average(values, 0, shifts.real)
+
+        center, counted = mean(shifts.offset), shifts.offset[shifts.junk <= np.median(shifts.junk)]
+        counted = np.concatenate([counted, shifts.offset[shifts.junk < 0.5]])
+        return cls(
+            center=center,
+            spread=np.sqrt(mean((shifts.offset - center) ** 2 + shifts.variance)).clip(1),
+            middle=(counted.min(0) + counted.max(0)) / 2,
+            radius=radius,
+            gain_var=mean((shifts.gain - 1) ** 2).clip(_LEAST_GAIN_VAR),
+            junk=((shifts.junk.sum() + 0.5) / np.float32(len(shifts.junk) + 1)).clip(max=0.5),
+        )
+
+
+def noise_scale(residual: Complex[Array, "c ..."], reference: Reference, grid: Grid) -> Array:
+    """Return a frame's σ²."""
+    size = max(len(residual) * float(grid.counts.sum()), 1)
+    return (grid.total(power(residual) / reference.noise) / size).clip(_LEAST_NOISE)
+
+
+def located(
+    spectrum: Complex[Array, "c ..."],
+    fitted: Shifts,
+    origin: Float[Array, " d"],
+    reference: Reference,
+    prior: Prior,
+    grid: Grid,
+) -> Shifts:
+    """Match a frame that is free of the pattern, and has been moved back by `origin` already.
+
+    It went into the reference as `fitted`, and is taken out of it again, or it would match its own
+    noise. Its noise scale is left as it was.
+    """
+    own = spectrum * grid.ramp(origin - fitted.offset) - fitted.gain * reference.scene
+    rest = jnp.maximum(reference.weight - fitted.weight * fitted.gain**2, _LEAST_REAL)
+    others = reference.scene - fitted.weight * fitted.gain / rest * own
+    cross = (reference.filter * others.conj() * spectrum).sum(0) / fitted.noise
+    energy, fisher = reference.energy / fitted.noise, reference.fisher / fitted.noise
+    sureness = energy + 1 / prior.gain_var
+
+    def gain_at(correlation: Array) -> Array:
+        return jnp.maximum(correlation + 1 / prior.gain_var, 0) / sureness
+
+    def log_likelihood(correlation: Array) -> Array:  # over junk's, with the gain integrated out
+        fit = sureness * gain_at(correlation) ** 2 - 1 / prior.gain_var
+        return (fit - jnp.log(sureness * prior.gain_var)) / 2
+
+    correlation = grid.correlation(cross)
+    lag, marginals, log_evidence, best = _searched(log_likelihood(correlation), origin, prior, grid)
+
+    def newton(state: tuple) -> tuple:
+        value, slope = grid.correlation_at(cross, state[0])
+        away = origin + state[0] - prior.center
+        held = (_DOF + 1) / (_DOF * prior.spread**2 + away**2)
+        curvature = (
+            gain_at(value) * jnp.maximum(safe_divide(value, energy), gain_at(value)) * fisher
+        )
+        covariance = inverse(
+            (curvature * (1 + 1e-5 * np.eye(len(lag), dtype="f4")) + jnp.diag(held))[None]
+        )[0]
+        step = matmul(covariance, gain_at(value) * slope - held * away)
+        step /= jnp.maximum(2 * abs(step / grid.cell).max(), 1)
+        return state[0] + step, value, jnp.diagonal(covariance)
+
+    lag, value, variance = iterate(newton, (lag, energy, lag), _NEWTON_STEPS)
+    rivals, further = [], []
+    for axis, (lags, marginal) in enumerate(zip(grid.lags, marginals, strict=True)):
+        distance = abs(lags - lag[axis])
+        far = marginal * (distance > grid.cell[axis] + 3 * jnp.sqrt(variance[axis]))
+        rivals.append(far.sum())
+        further.append((far * distance**2).sum())
+    log_evidence += jnp.maximum(log_likelihood(value) - best, 0)
+    return fitted.replace(
+        offset=jnp.clip(origin + lag, prior.middle - prior.radius, prior.middle + prior.radius),
+        variance=variance + jnp.stack(further),
+        gain=gain_at(value),
+        junk=jax.nn.sigmoid(jnp.log(prior.junk / (1 - prior.junk)) - log_evidence),
+        probability=1 - jnp.stack(rivals).max(),
+        occam=jnp.log(prior.spread**2 / variance).clip(0).sum() / 2,
+        forgone=log_likelihood(correlation.max()) - best,
+    )
+
+
+def _searched(
+    log_likelihood: Float[Array, "..."], origin: Float[Array, " d"], prior: Prior, grid: Grid
+) -> tuple[Float[Array, " d"], list[Array], Array, Array]:
+    """Return the best lag, each axis' posterior, the log evidence, and that lag's likelihood."""
+    priors = []
+    for axis, lags in enumerate(grid.lags):
+        away = (origin[axis] + lags - prior.center[axis]) / prior.spread[axis]
+        outside = abs(origin[axis] + lags - prior.middle[axis]) - prior.radius[axis]
+        log_prior = jax.nn.log_softmax(-(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF))
+        priors.append(jnp.where(outside > grid.cell[axis] / 2, -1e30, log_prior))
+    joint = reduce(jnp.add, jnp.meshgrid(*priors, indexing="ij", sparse=True), log_likelihood)
+    index: list[Array] = []
+    for _ in grid.shape:  # an axis at a time, as `argmax` is slow
+        part = joint[tuple(index)]
+        index.append(part.reshape(len(part), -1).max(1).argmax())
+    peak = joint[tuple(index)]
+    shares = jnp.exp(joint - peak)
+    others = [tuple(k for k in range(joint.ndim) if k != axis) for axis in range(joint.ndim)]
+    marginals = [shares.sum(axes) for axes in others]
+    total = marginals[0].sum()
+    lag = jnp.stack([jnp.asarray(lags)[k] for lags, k in zip(grid.lags, index, strict=True)])
+    best = log_likelihood[tuple(index)]
+    return lag, [each / total for each in marginals], peak + jnp.log(total), best
