@@ -4,6 +4,7 @@ import math
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -84,11 +85,11 @@ class Grid(NamedTuple):
             jumps += ends.astype(np.float32) * (last - first)
         laplacian = reduce(np.add, np.ix_(*(2 * np.cos(wave) - 2 for wave in self.waves)))[None]
         laplacian.flat[0] = np.inf
-        return self.transform(frame) - self.transform(jumps) * (1 / laplacian)
+        return self.transform(frame) - scaled(1 / laplacian, self.transform(jumps))
 
     def transform(self, frame: Float[Array, "c ..."]) -> Complex[Array, "c ..."]:
         """Return the band of a frame's orthonormal Fourier transform."""
-        spectrum = jnp.fft.rfftn(frame, axes=self.axes, norm="ortho")
+        spectrum = jnp.fft.rfftn(frame * math.prod(self.shape) ** -0.5, axes=self.axes)
         return spectrum if self.band == self.shape else spectrum[:, *np.ix_(*self.cycles)]
 
     def frame(self, spectrum: Complex[Array, "c ..."]) -> Float[Array, "c ..."]:
@@ -97,7 +98,8 @@ class Grid(NamedTuple):
 
     def ramp(self, offset: Float[Array, " d"]) -> Complex[Array, "1 ..."]:
         """Return the factor by which a shift multiplies a spectrum."""
-        return outer([jnp.exp(-1j * wave * offset[k]) for k, wave in enumerate(self.waves)])
+        phases = [jnp.exp(-1j * wave * offset[k]) for k, wave in enumerate(self.waves)]
+        return outer(once(phases))
 
     def phase_variance(self, variance: Float[Array, " d"]) -> Float[Array, "1 ..."]:
         """Return the variance of that factor's phase, given each axis' variance of the shift."""
@@ -106,7 +108,7 @@ class Grid(NamedTuple):
 
     def correlation(self, cross: Complex[Array, "..."]) -> Float[Array, "..."]:
         """Return Σ cross · exp(i k δ) over all the frequencies, at each lag δ."""
-        return jnp.fft.irfftn(cross, self.band, range(len(self.band)), norm="forward")
+        return jnp.fft.irfftn(cross, self.band) * math.prod(self.band)
 
     def correlation_at(
         self, cross: Complex[Array, "..."], offset: Float[Array, " d"]
@@ -142,9 +144,19 @@ class Grid(NamedTuple):
         return tuple(other for other in (0, *self.axes) if other != axis)
 
 
+def once(vectors: Any) -> Any:
+    """Keep XLA from working these out anew for each pixel that they are spread over."""
+    return jax.lax.optimization_barrier(vectors)
+
+
 def outer(vectors: list) -> Any:
     """Return the outer product of one vector for each axis, after an axis for the channels."""
     return reduce(lambda a, b: a[..., None] * b[(None,) * a.ndim], vectors[1:], vectors[0][None])
+
+
+def scaled(factor: Any, spectrum: Complex[Array, "..."]) -> Complex[Array, "..."]:
+    """Multiply by real numbers, which JAX would first make complex."""
+    return jax.lax.complex(factor * spectrum.real, factor * spectrum.imag)
 
 
 def power(spectrum: Any) -> Any:

@@ -17,7 +17,7 @@ from .._data.batches import padded_rows
 from ..linalg import safe_divide
 
 _CHUNK_ENTRIES = 2**15  # so that a chunk's arrays stay in a CPU's cache
-_KEPT_ENTRIES, _FEWEST_KEPT = 2**23, 2**13  # numbers that are kept of all the frames, and of one
+_KEPT_ENTRIES, _FEWEST_KEPT = 2**22, 2**13  # numbers that are kept of all the frames, and of one
 _WINSORIZED, _WINSORIZING_STEPS = 5, 6  # deviations
 
 

@@ -16,7 +16,7 @@ from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from .._data import Batch, Samples
 from ..linalg import safe_divide
-from .fourier import Grid, power
+from .fourier import Grid, once, power, scaled
 from .frames import Layout, Range, binned, one_pass, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .resampling import moved, window
@@ -130,6 +130,7 @@ def brightness(
     level, mean = (
         safe_divide((weights * x).sum(axes, keepdims=True), count) for x in (frame, scene)
     )
+    level, mean = once((level, mean))
     varying, left = scene - mean, frame - level - gain * (scene - mean)
     noise = safe_divide((weights * left**2).sum(), count.sum())
     gain += safe_divide((weights * varying * left).sum(), (weights * varying**2).sum() + noise)
@@ -161,12 +162,12 @@ def _e_step(
         frame = within.clipped(frame) - template.pattern
         back, places, measured = moved(frame, now.offset[:, None], None, layout.complete(batch))
         seen = jnp.broadcast_to(window(places, grid.shape) * measured**4, back.shape)
-        gain, level = brightness(back, template.scene, seen, now.gain)
+        gain, level = once(brightness(back, template.scene, seen, now.gain))
         change = back - gain * template.scene - level
         residual = taper * seen * change
         spectrum = grid.transform(residual)
         noise = noise_scale(spectrum, reference, grid)
-        whole = spectrum + gain * reference.scene
+        whole = spectrum + scaled(gain, reference.scene)
         rescaled = fitted.replace(noise=noise, junk=1 - fitted.weight * noise)  # of the same weight
         new = located(whole, rescaled, now.offset, reference, prior, grid)
         # The scene that stands in for missing pixels holds the frame back, and tells nothing.
@@ -178,15 +179,15 @@ def _e_step(
             gain=gain,
             variance=new.variance * template.inflation / shown**2,
         )
-        ramp, pull = grid.ramp(now.offset), now.weight * gain
+        ramp, (weight, pull) = grid.ramp(now.offset), once((now.weight, now.weight * gain))
         return (new, level, binned(residual, template.kept)), {
             "scene": pull * (seen + _UNSEEN) * change,
             "coverage": pull * gain * (seen + _UNSEEN),
             "coverage²": pull * gain * (seen + _UNSEEN) ** 2,
-            "squares": now.weight * residual**2,
-            "pattern": now.weight * ramp * spectrum,
-            "overlap": pull * ramp.conj(),
-            "power": now.weight * power(spectrum),
+            "squares": weight * residual**2,
+            "pattern": scaled(weight, ramp * spectrum),
+            "overlap": scaled(pull, ramp.conj()),
+            "power": weight * power(spectrum),
         }
 
     return over_frames(one, batch.present, layout.of(batch), *rows)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..linalg import safe_divide
-from .fourier import outer
+from .fourier import once, outer
 
 _TAPS = np.arange(-3, 5)
 _FEATHER = 6  # pixels
@@ -64,7 +64,7 @@ def window(places: list, shape: tuple[int, ...], feathered: bool = True) -> Floa
         width = np.clip(size / 8, 1, _FEATHER) if feathered else 1
         depth = jnp.clip((jnp.minimum(place, size - 1 - place) + 1) / float(width), 0, 1)
         shares.append(depth**2 * (3 - 2 * depth))
-    return outer(shares)
+    return outer(once(shares))
 
 
 def _shifted(frame: Array, axis: int, shift: Array, margin: int, floor: Any) -> Array:
@@ -74,8 +74,8 @@ def _shifted(frame: Array, axis: int, shift: Array, margin: int, floor: Any) -> 
     """
     size, whole = frame.shape[axis] + 2 * margin, jnp.floor(shift)
     index = np.arange(size + len(_TAPS) - 1) + _TAPS[0] - margin + whole.astype(int)
-    wide = jax.lax.optimization_barrier(frame.take(index.clip(0), axis, mode="clip"))
-    weights = _weights(shift - whole)
+    wide = once(frame.take(index.clip(0), axis, mode="clip"))
+    weights = once(_weights(shift - whole))
 
     def part(array: Array, first: int, length: int = size) -> Array:
         return jax.lax.slice_in_dim(array, first, first + length, axis=axis)
@@ -85,7 +85,7 @@ def _shifted(frame: Array, axis: int, shift: Array, margin: int, floor: Any) -> 
     shares = [_total(weights[k:]) - int(_TAPS[k] <= 0) for k in range(1, len(_TAPS))]
     flux = _total(share * part(wide, k, size + 1) for k, share in enumerate(shares))
     own = part(wide, -_TAPS[0], size + 1)
-    flux = jax.lax.optimization_barrier(jnp.clip(flux, floor, own - floor))
+    flux = once(jnp.clip(flux, floor, own - floor))
     return part(own - flux, 0) + part(flux, 1)
 
 

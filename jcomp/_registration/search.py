@@ -16,7 +16,7 @@ from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from .._data import Batch, Samples
 from .._data.batches import padded_rows
-from .fourier import Grid, outer, power
+from .fourier import Grid, once, outer, power, scaled
 from .frames import Layout, Range, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .shifts import Prior, Shifts, located, noise_scale
@@ -25,6 +25,7 @@ _FEWEST_STEPS, _MOST_STEPS = 3, 20
 _TOLERANCE = 0.1  # of the lags' spacing
 _SEED = 1e-4  # of the mean's power: the least variance of a pattern, from which it can grow
 _COMPARED = 64  # frames
+_TAPERED = 0.3  # of a frame, from each edge
 _COMPONENTS, _FACTOR_STEPS = 8, 4
 
 
@@ -115,15 +116,16 @@ def _e_step(
         spectrum -= reference.pattern
         new = located(spectrum, old, jnp.zeros_like(old.offset), reference, prior, grid)
         ramp = grid.ramp(move * new.offset)
-        residual = spectrum - new.gain * ramp * reference.scene
+        residual = once(spectrum - scaled(new.gain, ramp * reference.scene))
         new = new.replace(noise=noise_scale(residual, reference, grid))
         new = jax.tree.map(lambda *both: jnp.where(move, *both), new, old)
-        back = new.weight * new.gain * ramp.conj()
+        weight = once(new.weight)
+        back = scaled(weight * new.gain, ramp.conj())
         return (new, residual), Sums(
             scene=back * residual,
-            pattern=new.weight * residual,
+            pattern=scaled(weight, residual),
             overlap=back,
-            power=new.weight * power(residual),
+            power=weight * power(residual),
         )
 
     return over_frames(one, present, spectra, shifts)
@@ -166,6 +168,11 @@ def _compared(shifts: Shifts) -> np.ndarray:
     return rows[:: -(-len(rows) // _COMPARED)]
 
 
+def _tukey(size: int) -> Float[np.ndarray, " size"]:
+    depth = np.minimum(np.arange(1, size + 1), np.arange(size, 0, -1)) / (_TAPERED * (size + 1))
+    return np.sin(np.pi / 2 * depth.clip(max=1)) ** 2
+
+
 def _log_evidence(found: Found, rank: int, grid: Grid) -> float:
     """Return the log evidence of a few frames, with a factor analysis of their residuals.
 
@@ -176,7 +183,7 @@ def _log_evidence(found: Found, rank: int, grid: Grid) -> float:
     shifts, reference, _, residuals = found
     counts = np.broadcast_to(grid.counts, residuals.shape[1:]).ravel()
     axes, band = tuple(axis + 1 for axis in grid.axes), grid.band
-    taper = outer([scipy.signal.windows.tukey(size + 2, 0.6)[1:-1] for size in band])
+    taper = outer([_tukey(size) for size in band])
     taper /= np.sqrt((taper**2).mean())  # it hides the edges, where no start's frames are periodic
     residuals = scipy.fft.rfftn(
         taper.astype("f4") * scipy.fft.irfftn(residuals, band, axes), band, axes

@@ -16,7 +16,7 @@ from .._base.control import iterate
 from .._base.pytree import PyTree
 from ..linalg import matmul, safe_divide
 from ..transforms.maps import inverse
-from .fourier import Grid, power
+from .fourier import Grid, once, power, scaled
 from .reference import Reference, Totals
 
 _DOF = 4  # of the shifts' prior, whose tails allow for a jump
@@ -140,19 +140,23 @@ def located(
     It went into the reference as `fitted`, and is taken out of it again, or it would match its own
     noise. Its noise scale is left as it was.
     """
-    own = spectrum * grid.ramp(origin - fitted.offset) - fitted.gain * reference.scene
     rest = jnp.maximum(reference.weight - fitted.weight * fitted.gain**2, _LEAST_REAL)
-    others = reference.scene - fitted.weight * fitted.gain / rest * own
-    cross = (reference.filter * others.conj() * spectrum).sum(0) / fitted.noise
+    share = fitted.weight * fitted.gain / rest
+    whole, own = once(((1 + share * fitted.gain) / fitted.noise, share / fitted.noise))
+    cross = scaled(whole * reference.filter, reference.scene.conj() * spectrum)
+    cross -= scaled(own * reference.filter * power(spectrum), grid.ramp(fitted.offset - origin))
+    cross = once(cross.sum(0))
     energy, fisher = reference.energy / fitted.noise, reference.fisher / fitted.noise
     sureness = energy + 1 / prior.gain_var
 
+    unsure, least = once((1 / sureness, 1 / prior.gain_var))
+    cost = once(least + jnp.log(sureness * prior.gain_var))
+
     def gain_at(correlation: Array) -> Array:
-        return jnp.maximum(correlation + 1 / prior.gain_var, 0) / sureness
+        return jnp.maximum(correlation + least, 0) * unsure
 
     def log_likelihood(correlation: Array) -> Array:  # over junk's, with the gain integrated out
-        fit = sureness * gain_at(correlation) ** 2 - 1 / prior.gain_var
-        return (fit - jnp.log(sureness * prior.gain_var)) / 2
+        return (sureness * gain_at(correlation) ** 2 - cost) / 2
 
     correlation = grid.correlation(cross)
     lag, marginals, log_evidence, best = _searched(log_likelihood(correlation), origin, prior, grid)
@@ -200,13 +204,13 @@ def _searched(
         outside = abs(origin[axis] + lags - prior.middle[axis]) - prior.radius[axis]
         log_prior = jax.nn.log_softmax(-(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF))
         priors.append(jnp.where(outside > grid.cell[axis] / 2, -1e30, log_prior))
-    joint = reduce(jnp.add, jnp.meshgrid(*priors, indexing="ij", sparse=True), log_likelihood)
+    joint = reduce(jnp.add, jnp.meshgrid(*once(priors), indexing="ij", sparse=True), log_likelihood)
     index: list[Array] = []
     for _ in grid.shape:  # an axis at a time, as `argmax` is slow
         part = joint[tuple(index)]
         index.append(part.reshape(len(part), -1).max(1).argmax())
     peak = joint[tuple(index)]
-    shares = jnp.exp(joint - peak)
+    shares = jnp.exp((joint - peak).clip(-60))
     others = [tuple(k for k in range(joint.ndim) if k != axis) for axis in range(joint.ndim)]
     marginals = [shares.sum(axes) for axes in others]
     total = marginals[0].sum()

@@ -168,9 +168,9 @@ class Tca(_Iterative):
 
     shifts: Annotated[int | Literal["auto", "all"], arg(metavar="PIXELS|auto|all")] = "auto"
     """auto finds the range of the shifts, and refines them; but with --rotations, --flips or
-    --clusters it is 2. A number tries the whole pixels up to it, and all tries every cyclic shift."""
+    --clusters it is 2. A number tries the whole pixels up to it, and all every cyclic shift."""
     refine: bool = False
-    """With a given set of poses: find shifts to a fraction of a pixel, and angles between its own."""
+    """With given poses: find shifts to a fraction of a pixel, and angles between those tried."""
     knots: int | None = None
     """Also undo a smooth warp, with this many knots along each axis; 0 for none. It implies
     --refine. For spectra with --shifts auto, it is chosen by default."""

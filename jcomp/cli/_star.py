@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ._data import Input
 
@@ -17,7 +16,7 @@ def holds_particles(file: Path, data: Input) -> bool:
     return file.suffix.lower() == ".mrcs" and square and data.about.grid is None
 
 
-def tables(file: Path, data: Input, columns: dict[str, Any]) -> dict[str, pd.DataFrame]:
+def tables(file: Path, data: Input, columns: dict[str, Any]) -> dict[str, Any]:
     """Translate the columns of `scores.csv`."""
     n, size, _ = data.shape
     pixel = data.about.pixel_size or 1.0
@@ -42,11 +41,12 @@ def tables(file: Path, data: Input, columns: dict[str, Any]) -> dict[str, pd.Dat
         "rlnMaxValueProbDistribution": columns["probability"],
         "rlnLogLikeliContribution": columns["log_likelihood"],
     }
-    return {"optics": pd.DataFrame([optics | _MICROSCOPE]), "particles": pd.DataFrame(particles)}
+    return {"optics": [optics | _MICROSCOPE], "particles": particles}
 
 
-def write_star(path: Path, tables: dict[str, pd.DataFrame]) -> None:
+def write_star(path: Path, tables: dict[str, Any]) -> None:
     """Write the tables."""
+    import pandas as pd
     import starfile
 
-    starfile.write(tables, path)
+    starfile.write({name: pd.DataFrame(table) for name, table in tables.items()}, path)

@@ -2,8 +2,9 @@
 
 Each round resamples the image onto the latent one, and regresses what the model leaves there on
 the model's own slopes and its loadings. A rotation or a warp can be several pixels out, so their
-first rounds see only blurred images; a trace's warp starts from its best path instead. The likelihood is then taken on the sensor, where the noise
-has not been resampled, with the motion integrated out by Laplace's method.
+first rounds see only blurred images; a trace's warp starts from its best path instead. The
+likelihood is then taken on the sensor, where the noise has not been resampled, with the motion
+integrated out by Laplace's method.
 """
 
 import math

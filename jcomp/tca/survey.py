@@ -160,7 +160,7 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
 
 
 def _is_faint(mixture: Mixture, colour: Float[Array, " p"]) -> Bool[Array, ""]:
-    """Tell whether noise of this spectrum, aligned to itself, would give nearly as strong a model."""
+    """Tell whether noise of this spectrum, aligned to itself, would give as strong a model."""
     transforms, pixels = mixture.transforms, math.prod(mixture.transforms.shape)
     precision = middle_weights(transforms).reshape(1, -1) / pixel_variances(mixture)
     mean = mixture.mean.reshape(precision.shape)
