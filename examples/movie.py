@@ -57,7 +57,13 @@ def by_tca(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def by_correlation(frames: np.ndarray, rounds: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Register to the first frame, and in later rounds to the mean; then take PCA."""
+    """Register, and then take PCA."""
+    shifts, aligned = correlated(frames, rounds)
+    return shifts, principal_scores(aligned)
+
+
+def correlated(frames: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """Register to the first frame, and in later rounds to the mean. Return the frames too."""
     reference = frames[0]
     for _ in range(rounds):
         back = np.array(
@@ -68,7 +74,7 @@ def by_correlation(frames: np.ndarray, rounds: int = 1) -> tuple[np.ndarray, np.
         )
         aligned = undone(frames, back)
         reference = aligned.mean(0)
-    return -back, principal_scores(aligned)
+    return -back, aligned
 
 
 def undone(frames: np.ndarray, back: np.ndarray) -> np.ndarray:

@@ -37,5 +37,8 @@ Scalar: TypeAlias = float | np.floating | np.ndarray | Array
 Sizes: TypeAlias = ArrayLike | Literal["auto"] | None
 """Each sample's depth or exposure; or `"auto"`, for its total."""
 
+Anywhere: TypeAlias = Array | np.ndarray
+"""An array on the host or on a device."""
+
 Key: TypeAlias = Array | int
 """A JAX random key, or a seed."""

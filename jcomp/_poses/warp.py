@@ -24,6 +24,7 @@ from .members import offsets_and_angles
 
 # The prior's deviations: in pixels; in radians or as a share; and as shares of the knots' spacing.
 _SHIFT, _LINEAR, _STRETCH, _WARP = 1.0, 0.2, 0.05, 0.2
+_FEW_KNOTS = 8
 _INVERSION_STEPS = 4  # each shrinks the error by the warp's slope
 _TURN = np.array([[0.0, -1.0], [1.0, 0.0]])
 
@@ -77,7 +78,10 @@ class Motion(PyTree):
         if self.knots is None:
             return np.diag(fixed)
         spacings = np.divide(self.transforms.latent_shape, np.maximum(np.add(self.knots, -1), 1))
-        warp = np.eye(math.prod(self.knots)) / (_WARP * spacings.max()) ** 2
+        count = math.prod(self.knots)
+        # A trace's many knots must not hold it more tightly than a few would.
+        crowded = max(count / _FEW_KNOTS, 1) ** 1.5 if self.bends else 1
+        warp = np.eye(count) / (_WARP * spacings.max() * crowded) ** 2
         for axis, spacing in enumerate(spacings):
             parts: list[Any] = [np.eye(count) for count in self.knots]
             parts[axis] = np.diff(parts[axis], axis=0) / (_STRETCH * spacing)

@@ -1,5 +1,6 @@
 """What still varies once the frames are registered: its rank, its scores and its pictures."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,9 @@ from .refine import Registered
 from .resampling import moved, window
 
 _SPARE, _POWER_STEPS = 6, 4  # columns and steps of the subspace iteration
-_HELD_OUT = 5  # one frame in so many
+_MOST = 16  # components that are tried
+_FOLDS, _FEWEST_HELD = 5, 24  # more than one fold is held out only until there are so many frames
+_FEWEST_BINS = 200
 _NEGLIGIBLE = 0.05  # nats a frame
 _DOUBT = 2  # frames of the usual variance that join each pixel's own
 
@@ -31,35 +34,50 @@ class Pictures(NamedTuple):
     after: Float[np.ndarray, "2 c ..."]
 
 
-def held_out_gains(residuals: Float[np.ndarray, "n m"], most: int) -> Float[np.ndarray, "held k"]:
+def components(
+    residuals: Float[np.ndarray, "n c ..."], rank: int | None
+) -> tuple[Float[np.ndarray, "n rank"], Float[np.ndarray, " ranks"]]:
+    """Return the scores, and what each rank from 0 adds to the log-likelihood of a held-out frame.
+
+    A faint and smooth component stands out only once the pixels are binned, so that is chosen too.
+    """
+    tried, residuals = [], _standardized(residuals, residuals.var(0))
+    while True:
+        rows = residuals.reshape(len(residuals), -1)
+        folds = range(min(math.ceil(_FEWEST_HELD * _FOLDS / len(rows)), _FOLDS, len(rows)))
+        gains = np.concatenate([_held_out(rows, fold, max(rank or 0, _MOST)) for fold in folds])
+        totals = np.pad(gains.cumsum(1), [(0, 0), (1, 0)])
+        size = simplest(totals, _NEGLIGIBLE) if rank is None else min(rank, gains.shape[1])
+        tried.append((totals[:, size].mean(), size, rows, totals.mean(0)))
+        for axis in range(2, residuals.ndim):
+            residuals = np.add.reduceat(residuals, range(0, residuals.shape[axis], 2), axis)
+        if residuals[0, 0].size < _FEWEST_BINS:
+            break
+    _, size, rows, means = max(tried, key=lambda each: each[0])
+    return _factors(rows, size if rank is None else rank), means
+
+
+def _held_out(rows: Float[np.ndarray, "n m"], fold: int, most: int) -> Float[np.ndarray, "held k"]:
     """Return what each principal component adds to the log-likelihood of frames left out of it."""
-    held = np.arange(len(residuals)) % _HELD_OUT == _HELD_OUT // 2
-    white = _standardized(residuals - residuals[~held].mean(0), residuals.var(0))
-    training, most = white[~held], max(min(most, int((~held).sum()) - 2, white.shape[1] - 1), 0)
-    scores, axes = _principal(training, most)
-    strengths = scores.var(0)
-    noise = max((white[held] ** 2).sum(1).mean() if held.any() else 0, 1e-30)
-    found = (white[held] @ axes.T) ** 2
-    noise = max(noise - found.sum() / max(len(found), 1), 1e-6 * noise) / (white.shape[1] - most)
-    ratios = np.maximum(strengths / noise, 1)
+    held = np.arange(len(rows)) % _FOLDS == fold
+    most = max(min(most, len(rows) * (_FOLDS - 1) // _FOLDS - 2, rows.shape[1] - 1), 0)
+    white = rows - rows[~held].mean(0)
+    scores, axes = _principal(white[~held], most)
+    found, total = (white[held] @ axes.T) ** 2, (white[held] ** 2).sum(1).mean() + 1e-30
+    noise = max(total - found.sum(1).mean(), 1e-6 * total) / (rows.shape[1] - most)
+    ratios = np.maximum(scores.var(0) / noise, 1)
     return (found / noise * (1 - 1 / ratios) - np.log(ratios)) / 2
 
 
-def chosen_rank(gains: Float[np.ndarray, "held k"]) -> tuple[int, Float[np.ndarray, " k1"]]:
-    """Return the least rank within a standard error of the best, and each rank's mean gain."""
-    totals = np.pad(gains.cumsum(1), [(0, not len(gains)), (1, 0)])
-    return simplest(totals, _NEGLIGIBLE), totals.mean(0)
-
-
-def factors(residuals: Float[np.ndarray, "n m"], rank: int) -> Float[np.ndarray, "n rank"]:
+def _factors(residuals: Float[np.ndarray, "n m"], rank: int) -> Float[np.ndarray, "n rank"]:
     """Return the scores of a factor analysis, with unit variance. Spare ones are 0."""
     residuals, scores = residuals - residuals.mean(0), np.zeros((len(residuals), 0), np.float32)
     found = min(rank, len(residuals) - 1, residuals.shape[1])
-    for _ in range(2 * (found > 0)):  # the second time, what the first explained is not noise
-        variances = residuals.var(0)
-        left = variances - ((scores.T @ residuals / len(scores)) ** 2).sum(0)
-        scores = _principal(_standardized(residuals, np.maximum(left, variances / 100)), found)[0]
+    variances = np.ones_like(residuals[0])
+    for _ in range(2 * (found > 0)):  # the second time, each column counts by what the first left
+        scores = _principal(_standardized(residuals, variances), found)[0]
         scores /= scores.std(0) + np.float32(1e-30)
+        variances = (residuals - scores @ (scores.T @ residuals) / len(scores)).var(0)
     scores *= np.where((scores**3).sum(0) < 0, -1, 1)
     return np.pad(scores, [(0, 0), (0, rank - found)])
 
@@ -98,7 +116,9 @@ def pictures(
     halves = np.c_[1 - later, later] * real[:, None]
     rows = found.displacements, found.ranges, found.level, design, shifts.weight, halves
     scene = np.pad(found.scene, [(0, 0), *zip(margins, margins, strict=True)], "edge")
-    given = _Given(scene=scene, pattern=found.pattern, margins=margins)
+    given = _Given(
+        scene=jax.device_put(scene), pattern=jax.device_put(found.pattern), margins=margins
+    )
     sums = one_pass(samples, _sums, rows, layout, given)[1]
 
     def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Complex, Float
 
-from ..linalg import matmul, safe_divide
+from ..linalg import matmul
 
 _RINGS = 32
 _FEWEST = 16  # frequencies in a ring, since the power of fewer could be near 0 by chance
@@ -132,7 +132,7 @@ class Grid(NamedTuple):
         """Replace each value by the mean of its ring, in its channel."""
         rings, sizes = _rings(self)
         sums = jnp.zeros((len(values), len(sizes)), values.dtype)
-        return safe_divide(sums.at[:, rings].add(self.counts * values), sizes[None])[:, rings]
+        return (sums.at[:, rings].add(self.counts * values) / sizes.clip(1)[None])[:, rings]
 
     @property
     def ring_sizes(self) -> np.ndarray:

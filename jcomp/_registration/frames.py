@@ -54,6 +54,12 @@ class Layout(PyTree):
         frames = frames.reshape(len(frames), *fixed, *frames.shape[2:])
         return frames.transpose(0, *(np.argsort(self._order) + 1))
 
+    def by_axis(self, values: np.ndarray) -> np.ndarray:
+        """Spread each frame's values for the axes that move over all the axes, with 0 between."""
+        spread = np.zeros((len(values), len(self.shape), *values.shape[2:]), values.dtype)
+        spread[:, self.moving] = values
+        return spread
+
     def of(self, batch: Batch) -> Float[Array, "n c ..."]:
         """Return a batch's frames, with NaN where they are masked."""
         frames = self.frames(batch.values.entries) / self.unit
@@ -119,7 +125,7 @@ def one_pass(samples: Samples, function: Callable, rows: Any, *shared: Any) -> t
     return jax.device_get(samples.collect_and_sum(function, rows, *shared))
 
 
-def binned(frame: Float[Array, "c ..."], entries: int) -> Float[Array, " m"]:
+def binned(frame: Float[Array, "c ..."], entries: int) -> Float[Array, "c ..."]:
     """Add up blocks of pixels, so that each channel has at most so many."""
     width = 1
     while math.prod(math.ceil(size / width) for size in frame.shape[1:]) > entries:
@@ -129,4 +135,4 @@ def binned(frame: Float[Array, "c ..."], entries: int) -> Float[Array, " m"]:
         padded = jnp.pad(frame, spare)
         parts = (jax.lax.slice_in_dim(padded, k, None, width, axis) for k in range(width))
         frame = sum(parts, jnp.zeros((), frame.dtype))
-    return frame.ravel()
+    return frame

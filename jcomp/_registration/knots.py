@@ -14,6 +14,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
+from .._base.types import Anywhere
 from .._poses import loose_prior
 from ..linalg import matmul
 from .choice import simplest
@@ -28,14 +29,14 @@ class WarpPrior(PyTree):
 
     deviation: Any
     length: Any
-    modes: Float[Array | np.ndarray, "j j"]  # as columns of the nodes; spare ones are 0
-    strengths: Float[Array | np.ndarray, " j"]  # the likelihood's curvature along each
+    modes: Float[Anywhere, "j j"]  # as columns of the nodes; spare ones are 0
+    strengths: Float[Anywhere, " j"]  # the likelihood's curvature along each
 
     @classmethod
     def loose(cls, size: int, nodes: int, reach: int) -> Self:
         """Return one that lets a trace's parts move by themselves."""
         zeros = np.zeros((nodes, nodes), np.float32)
-        deviation, length = np.float32(loose_prior(size, reach))
+        deviation, length = map(np.float32, loose_prior(size, reach))
         return cls(deviation=deviation, length=length, modes=zeros, strengths=zeros[0])
 
     def under(self, curvature: Float[np.ndarray, "j j"], size: int, knots: int) -> Self:
@@ -83,7 +84,7 @@ def best_prior(
 
     tried = [best(knots) for knots in counts]
     place = simplest(np.transpose([each[0] for each in tried]), _NEGLIGIBLE)
-    knots, (deviation, length) = counts[place], np.float32(tried[place][1:])
+    knots, (deviation, length) = counts[place], map(np.float32, tried[place][1:])
     return WarpPrior.loose(size, nodes, reach).replace(deviation=deviation, length=length), knots
 
 

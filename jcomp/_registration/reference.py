@@ -137,7 +137,8 @@ def blank(channels: int, grid: Grid) -> Reference:
     fields: dict[str, Any] = dict.fromkeys(["scene", "pattern"], zeros.astype(np.complex64))
     fields |= {"noise": zeros + 1, "filter": zeros, "pattern_var": zero}
     fields |= {"fisher": np.zeros((len(grid.shape),) * 2, np.float32)}
-    return Reference(**fields, weight=np.float32(np.inf), energy=zero, occam=zero)
+    fields |= {"weight": np.float32(np.inf), "energy": zero, "occam": zero}
+    return Reference(**fields)
 
 
 def _noise(measured: Float[Array, "c ..."], count: Any, grid: Grid) -> Float[Array, "c ..."]:

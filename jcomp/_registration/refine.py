@@ -19,7 +19,7 @@ from ..linalg import safe_divide
 from .fourier import Grid, once, power, scaled
 from .frames import Layout, Range, binned, one_pass, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
-from .resampling import moved, window
+from .resampling import moved, phase_correction, window
 from .search import Found
 from .shifts import Prior, Shifts, located, noise_scale
 
@@ -39,10 +39,17 @@ class Registered(NamedTuple):
     level: Float[np.ndarray, "n c ..."]
     scene: Float[np.ndarray, "c ..."]
     pattern: Float[np.ndarray, "c ..."]
-    residuals: Float[np.ndarray, "n m"]  # binned
+    residuals: Float[np.ndarray, "n c ..."]  # binned
     log_likelihood: Float[np.ndarray, " n"]
     converged: bool
     steps: int
+    knots: int = 1  # of a warp; one is a shift
+
+    @property
+    def base(self) -> Float[np.ndarray, "c ..."]:
+        """The level of each channel that goes with the scene."""
+        levels = np.average(self.ranges.center + self.level, 0, self.shifts.real)
+        return levels / self.shifts.totals().gain
 
 
 class _Template(PyTree):
@@ -67,7 +74,7 @@ def refine(
 ) -> Registered:
     """Go on from the search, with all the frequencies."""
     grid, least = Grid(layout.space, layout.space), found.least_pattern_var
-    shifts = fitted = centered(found.shifts, radius)
+    shifts = fitted = _centered(found.shifts, radius)
     ranges = ranges.replace(limit=ranges.limit + 2 * _peak(samples, layout, shifts, ranges))
     reference = blank(layout.channels, grid)
     reference = reference.replace(
@@ -75,14 +82,14 @@ def refine(
     )
     reference.pattern[:, *np.ix_(*coarse.cycles)] = found.reference.pattern
     zeros = np.zeros((layout.channels, *grid.shape), np.float32)
+    first: dict[str, Any] = {
+        "scene": zeros,
+        "pattern": np.fft.irfftn(reference.pattern, grid.shape, grid.axes, "ortho").astype("f4"),
+        "information": zeros,
+        "inflation": np.float32(1),
+    }
     template = _Template(
-        reference=reference,
-        scene=zeros,
-        pattern=np.fft.irfftn(reference.pattern, grid.shape, grid.axes, "ortho").astype("f4"),
-        information=zeros,
-        inflation=np.float32(1),
-        grid=grid,
-        kept=layout.kept(len(shifts.gain)),
+        **first, reference=reference, grid=grid, kept=layout.kept(len(shifts.gain))
     )
     for number in range(_MOST_PASSES):
         rows = shifts, fitted, ranges
@@ -111,7 +118,7 @@ def refine(
     )
 
 
-def centered(shifts: Shifts, radius: Float[np.ndarray, " d"]) -> Shifts:
+def _centered(shifts: Shifts, radius: Float[np.ndarray, " d"]) -> Shifts:
     """Make the shifts average to zero, as far as the radius allows."""
     prior = Prior.of(shifts, radius)
     spare = (radius - abs(shifts.offset - prior.middle)[shifts.junk < 0.5].max(0, initial=0)).clip(
@@ -167,7 +174,7 @@ def _e_step(
         residual = taper * seen * change
         spectrum = grid.transform(residual)
         noise = noise_scale(spectrum, reference, grid)
-        whole = spectrum + scaled(gain, reference.scene)
+        whole = (spectrum + scaled(gain, reference.scene)) * phase_correction(now.offset, grid)
         rescaled = fitted.replace(noise=noise, junk=1 - fitted.weight * noise)  # of the same weight
         new = located(whole, rescaled, now.offset, reference, prior, grid)
         # The scene that stands in for missing pixels holds the frame back, and tells nothing.

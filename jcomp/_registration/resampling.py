@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
 from ..linalg import safe_divide
-from .fourier import once, outer
+from .fourier import Grid, once, outer
 
 _TAPS = np.arange(-3, 5)
 _FEATHER = 6  # pixels
@@ -44,7 +44,9 @@ def moved(
         if len(nodes) == 1:
             frame = _shifted(frame, axis, nodes[0], margin, floor)
         else:
-            nodes = jnp.interp(pixels, jnp.linspace(0, size - 1, len(nodes), dtype="f4"), nodes)
+            nodes = jnp.interp(
+                pixels, jnp.linspace(0, size - 1, len(nodes), dtype=frame.dtype), nodes
+            )
             frame = _warped(frame, axis, pixels + nodes, floor)
         places = pixels + nodes
         found.append(places)
@@ -65,6 +67,16 @@ def window(places: list, shape: tuple[int, ...], feathered: bool = True) -> Floa
         depth = jnp.clip((jnp.minimum(place, size - 1 - place) + 1) / float(width), 0, 1)
         shares.append(depth**2 * (3 - 2 * depth))
     return outer(once(shares))
+
+
+def phase_correction(offset: Float[Array, " d"], grid: Grid) -> Complex[Array, "1 ..."]:
+    """Return what undoes the interpolation's error of phase, which grows toward Nyquist's limit."""
+    phases = []
+    for wave, fraction in zip(grid.waves, offset - jnp.floor(offset), strict=True):
+        taps = np.exp(1j * np.outer(wave, _TAPS)).astype(np.complex64)
+        response = (taps * jnp.stack(_weights(fraction))[None]).sum(1)
+        phases.append(jnp.exp(1j * (wave * fraction - jnp.angle(response))))
+    return outer(once(phases))
 
 
 def _shifted(frame: Array, axis: int, shift: Array, margin: int, floor: Any) -> Array:

@@ -60,12 +60,13 @@ def search(
     variances = (ranges.limit**2).reshape(len(spectra), -1).sum(1)
     usual = np.median(variances[variances > 0]) if variances.any() else np.float32(1)
     still = Shifts.still(variances / usual, grid.shape)
-    held = jax.device_put(padded_rows((np.ones(len(spectra), bool), spectra)))
+    present, held = jax.device_put(padded_rows((np.ones(len(spectra), bool), spectra)))
     del spectra
 
     def step(shifts: Shifts, reference: Reference, least: Any, move: bool = True) -> tuple:
         prior = Prior.of(shifts, radius)
-        rows, sums = _e_step(grid, *held, padded_rows(shifts), reference, prior, np.bool_(move))
+        given: Any = padded_rows(shifts), reference, prior, np.bool_(move)
+        rows, sums = _e_step(grid, present, held, *given)
         shifts, residuals = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(variances)], rows)
         shifts = shifts if move else still
         reference, share = _m_step(reference, sums, shifts.totals(), least, grid)
@@ -159,7 +160,7 @@ def _white_floor(mean: Reference, grid: Grid) -> Reference:
     return _showing(start.replace(filter=(1 - share) * mean.filter), (1 - share) * mean.scene, grid)
 
 
-_showing = compiled(Reference.showing, static=2)
+_showing: Any = compiled(Reference.showing, static=2)
 
 
 def _compared(shifts: Shifts) -> np.ndarray:

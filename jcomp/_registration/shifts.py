@@ -16,7 +16,7 @@ from .._base.control import iterate
 from .._base.pytree import PyTree
 from ..linalg import matmul, safe_divide
 from ..transforms.maps import inverse
-from .fourier import Grid, once, power, scaled
+from .fourier import Grid, once, outer, power, scaled
 from .reference import Reference, Totals
 
 _DOF = 4  # of the shifts' prior, whose tails allow for a jump
@@ -122,9 +122,10 @@ class Prior(PyTree):
 
 
 def noise_scale(residual: Complex[Array, "c ..."], reference: Reference, grid: Grid) -> Array:
-    """Return a frame's σ²."""
-    size = max(len(residual) * float(grid.counts.sum()), 1)
-    return (grid.total(power(residual) / reference.noise) / size).clip(_LEAST_NOISE)
+    """Return a frame's σ², from the lower frequencies, which resampling leaves as they are."""
+    counts = grid.counts * outer([abs(wave) <= np.pi / 2 for wave in grid.waves])
+    size = max(len(residual) * float(counts.sum()), 1)
+    return ((counts * power(residual) / reference.noise).sum() / size).clip(_LEAST_NOISE)
 
 
 def located(

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from .._base.control import iterate
 from .._base.pytree import PyTree, static
+from .._base.types import Anywhere
 from .._data import Batch, Samples
 from .._poses import best_path, node_count
 from ..linalg import matmul
@@ -27,18 +28,21 @@ from .shifts import Shifts
 _LOOSE_PASSES, _FREE_PASSES, _PASSES = 2, 4, 6
 _NEWTON_STEPS = 4
 _REACH = 1.5, 1 / 32  # times the largest shift, and a share of the axis: how far a warp can go
+_USUAL = 5  # times the median shift
 _SMOOTH = 1 / 32  # of the axis: the correlation length of a trace's gain and baseline
 _UNTRUSTED = 0.1  # of what those explain: a peak whose height changes may change its shape too
 _CLEAR = 3  # times the power of the noise's slope, below which the scene's tells nothing
 
 
 class _Template(PyTree):
-    scene: Float[Array, "c p"]
-    precision: Float[Array, "c p"]
-    slope: Float[Array, "c p"]  # times the precision
-    others: Float[Array, "2 c p"]  # what a change of a trace's gain, and of its baseline, adds
-    smoother: Float[Array, "2j 2j"]  # from the pulls on those at the nodes to their posterior mean
-    curvature: Float[Array, "j j"]  # of the log-likelihood by the displacements, at a gain of 1
+    scene: Float[Anywhere, "c p"]
+    precision: Float[Anywhere, "c p"]
+    slope: Float[Anywhere, "c p"]  # times the precision
+    others: Float[Anywhere, "2 c p"]  # what a change of a trace's gain, and of its baseline, adds
+    smoother: Float[
+        Anywhere, "2j 2j"
+    ]  # from the pulls on those at the nodes to their posterior mean
+    curvature: Float[Anywhere, "j j"]  # of the log-likelihood by the displacements, at a gain of 1
     prior: WarpPrior
     energy: Any  # Σ gain²
     moves: Any  # whether the traces are warped in this pass, or only added up
@@ -53,14 +57,17 @@ def warped(
     ranges: Range,
     radius: float | None,
     knots: int | None,
-) -> tuple[Registered, int]:
-    """Go on from whole traces' shifts, and return the number of knots too. One knot is a shift."""
+) -> Registered:
+    """Go on from whole traces' shifts. The result may have one knot, which is a shift."""
     (size,), count = layout.space, len(shifts.gain)
-    largest = abs(shifts.offset[shifts.junk < 0.5]).max(initial=0) if radius is None else radius
+    # Where peaks move by themselves, a whole trace's best shift can put one peak on another.
+    start = shifts.offset - np.median(shifts.offset)
+    start *= abs(start) <= _USUAL * np.median(abs(start)) + _REACH[1] * size
+    largest = abs(start).max() if radius is None else radius
     reach = 8 * int(np.ceil((_REACH[0] * largest + _REACH[1] * size) / 8))
     nodes = max(node_count(size, reach), knots or 0)
     hats, width = _hats(size, nodes), max(2 * size // nodes, 8)
-    warps, gain = shifts.offset.repeat(nodes, 1), np.ones(count, np.float32)
+    warps, gain = start.repeat(nodes, 1), np.ones(count, np.float32)
     ranges, zeros = (
         ranges.replace(limit=ranges.limit + np.inf),
         np.zeros((layout.channels, size), "f4"),
@@ -92,11 +99,11 @@ def warped(
     for number in range(_PASSES + 1):
         rows, sums = one_pass(samples, _e_step, (warps, gain, ranges), layout, template)
         warps, gain, evidence = rows["warp"], rows["gain"], rows["evidence"]
-        scene, variance, difference = _moments(template.scene, sums, count, width)
+        scene, variance, difference = _moments(np.asarray(template.scene), sums, count, width)
         if number == _PASSES:
             break
         scale = max(gain.mean(), np.float32(1e-3))
-        center, curvature = warps.mean(0), template.curvature.astype(float)
+        center, curvature = warps.mean(0), np.asarray(template.curvature, float)
         prior = template.prior
         if number >= _LOOSE_PASSES:
             evidence = evidence - np.outer(gain**2, curvature @ center)
@@ -133,14 +140,15 @@ def warped(
         log_likelihood=-(constant + rows["misfit"]) / 2,
         converged=True,
         steps=_PASSES + 1,
-    ), chosen
+        knots=chosen,
+    )
 
 
 def _e_step(batch: Batch, rows: tuple, layout: Layout, template: _Template) -> tuple[Any, Any]:
     (size,), nodes, prior = layout.space, len(template.curvature), template.prior
     below, above = np.divmod(np.linspace(0, nodes - 1 - 1e-4, size), 1)
 
-    ends, shares = np.int32([below, below + 1]), np.float32([1 - above, above])
+    ends, shares = np.array([below, below + 1], "i4"), np.array([1 - above, above], "f4")
 
     def at_nodes(values: Float[Array, "k p"]) -> Float[Array, "k j"]:
         return jnp.zeros((len(values), nodes), "f4").at[:, ends].add(values[:, None] * shares[None])
@@ -155,7 +163,7 @@ def _e_step(batch: Batch, rows: tuple, layout: Layout, template: _Template) -> t
     def one(trace: Array, odd: Array, warp: Array, gain: Array, within: Range) -> tuple[Any, Any]:
         trace = within.clipped(trace)
 
-        def compared(warp: Array, scene: Array) -> tuple[Array, Array, Array, Array]:
+        def compared(warp: Array, scene: Any) -> tuple[Array, Array, Array, Array]:
             back, places, measured = moved(trace, warp[None], None, layout.complete(batch))
             seen = window(places, (size,), feathered=False) * measured * jnp.ones_like(back)
             found, level = brightness(back, scene, seen * template.precision, gain)

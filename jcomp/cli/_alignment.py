@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .. import plot, tca
+from .. import plot
 from ._agreement import Agreement, means_and_agreement
 from ._data import Input
 from ._posed import Posed
@@ -25,10 +25,12 @@ _CLUSTERS = 6  # whose means are shown
 _JOINED = 300  # the most samples whose points are joined by lines
 
 
-def drift(columns: dict[str, Any], posed: Posed, data: Input) -> list[Section]:
+def drift(
+    columns: dict[str, Any], data: Input, displacements: np.ndarray | None = None
+) -> list[Section]:
     """Show each sample's shifts and angle against its number, and a movie's path or the warps."""
     names = [f"shift_{axis + 1}" for axis in moving_axes(data)]
-    real = np.where(posed.match.outlier < 0.5, 1, np.nan)
+    real = np.where(np.less(columns.get("outlier", 0), 0.5), 1, np.nan)
     shifts = {name: real * columns[name] for name in names if name in columns}
     figures = []
     text = (
@@ -42,14 +44,14 @@ def drift(columns: dict[str, Any], posed: Posed, data: Input) -> list[Section]:
     if shifts:
         unit = "pixels" if len(data.shape) > 2 else "points"
         figures.append(_against_number(shifts, f"shift, in {unit}", data))
-        if not posed.model.refine:
+        if columns[names[0]].dtype.kind == "i":
             figures[0].yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if "angle" in columns:
         figures.append(_against_number({"angle": columns["angle"]}, "angle, in degrees", data))
-    elif len(shifts) == 2 and isinstance(posed.model, tca.Model):
+    elif len(shifts) == 2 and not columns.keys() & {"cluster", "class"}:
         figures.append(_path(*shifts.values()))
-    if posed.displacements is not None and posed.displacements.ndim == 3:
-        figures.append(warps(posed.displacements[examples(data, _OVERLAID)].sum(1), data))
+    if displacements is not None and displacements.ndim == 3:
+        figures.append(warps(displacements[examples(data, _OVERLAID)].sum(1), data))
         text += " The curves are the warps along the axis, and a shift is the mean of one."
     return [Section("Drift", text, figures)] if figures else []
 

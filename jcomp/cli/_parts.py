@@ -74,7 +74,7 @@ def choice_section(tried: tca.Candidates) -> Section:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
             figures.append(ax)
     text = (
-        "How well each size explains a fifth of the samples, which it was not fitted to. The "
+        "How well each size explains samples that it was not fitted to. The "
         "smallest that is within a standard error of the best is chosen."
     )
     return Section("The choice of size", text, figures)

@@ -30,7 +30,13 @@ class Posed:
     @classmethod
     def of(cls, found: tca.Registration) -> Self:
         """Take a registration's results."""
-        return cls(found.model, found.match, found.log_likelihood, found.displacements, found)
+        return cls(
+            found.model,
+            jax.device_get(found.match),
+            found.log_likelihood,
+            found.displacements,
+            found,
+        )
 
     @classmethod
     def by(

@@ -90,7 +90,9 @@ def peak_windows(curves: Float[np.ndarray, "n p"], reach: int) -> list[slice]:
     """Return a stretch about each of the most prominent peaks, or dips, that lie well apart."""
     mean = np.nan_to_num(curves - np.nanmedian(curves)).mean(0)
     mean *= 1 if mean.max() >= -mean.min() else -1
-    peaks, found = scipy.signal.find_peaks(mean, distance=max(1, len(mean) // 20), prominence=0, width=0)
+    peaks, found = scipy.signal.find_peaks(
+        mean, distance=max(1, len(mean) // 20), prominence=0, width=0
+    )
     heights = found["prominences"]
     chosen = [k for k in np.argsort(-heights)[:_PEAKS] if heights[k] > 0.02 * heights.max()]
     halves = np.ceil(np.maximum(3 * found["widths"], 4) + reach).astype(int)

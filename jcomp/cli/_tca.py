@@ -28,6 +28,7 @@ from ._result import Result, Section, derived, masked, plural, score_columns, sc
 
 BIG = 2**28  # bytes of a file that is sized up before it is loaded
 _STREAMED_ENTRIES = 2**21
+_VISIBLE = 0.01  # of the noise's variance: a weaker pattern on the sensor is not shown
 
 
 def run(command: Tca) -> Result:
@@ -167,7 +168,11 @@ def _add_the_model(
             result.warnings.append(warning("no_starfile", text))
         else:
             result.star = _star.tables(command.file, result.data, result.columns)
-    if model.background is not None and np.any(pattern := np.asarray(model.background)):
+    pattern, noise = (
+        np.asarray(0 if model.background is None else model.background),
+        np.median(model.latent_var),
+    )
+    if pattern.var() > _VISIBLE * noise:
         result.sections.append(background_section(pattern, result.data, command.background))
     if tried is not None:
         result.sections.append(choice_section(tried))
@@ -227,11 +232,11 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     if comparison.agreement is not None:
         summary["frc"], headline = comparison.agreement.summary, comparison.agreement.finding
         findings.append(headline)
-    functions = {
+    functions: dict[str, Any] = {
         "denoised": lambda images, _: tca.denoise(model, images),
         "aligned": partial(posed.aligned, crop=command.crop or not command.aligned),
     }
-    sections = drift(columns, posed, data) + comparison.sections
+    sections = drift(columns, data, posed.displacements) + comparison.sections
     sections += score_sections(match.factors, data, text, colors)
     return Result(
         method="TCA",

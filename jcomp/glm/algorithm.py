@@ -170,12 +170,13 @@ def pruned(state: State) -> State:
 @compiled
 def _with_components(state: State, kept: Any) -> State:
     params, rows = state.params, state.rows
-    assert params.log_strength is not None
+    strength = params.log_strength
+    assert strength is not None
     columns = jnp.concatenate([np.arange(rows.known), rows.known + kept])
     if params.log_uncertainty is None:
-        params = params.replace(log_strength=params.log_strength[columns], levels=None)
+        params = params.replace(log_strength=strength[columns], levels=None)
     else:
-        uncertainty, strength = params.log_uncertainty[..., kept], params.log_strength[kept]
+        uncertainty, strength = params.log_uncertainty[..., kept], strength[kept]
         params = params.replace(log_uncertainty=uncertainty, log_strength=strength)
     rows = rows.replace(
         design=rows.design[..., columns],

@@ -250,7 +250,7 @@ class Refiner(PyTree):
             levels = np.arange(len(_widths(motion, dtype)))
             state, _ = scan(improve, state, np.repeat(levels, 2))
         # Until the factors have been fitted, what they explain would be taken for outliers.
-        later = np.arange(_SHARP_ROUNDS) > 0
+        later = np.arange(_SHARP_ROUNDS * (1 + motion.bends)) > 0
         state, roots = scan(lambda now, weigh: improve(now, None, weigh), state, later)
         theta, volume = state[:size], jnp.log(jnp.diagonal(roots[-1])).sum()
         cost = matmul(theta, matmul(prior[:size, :size], theta))

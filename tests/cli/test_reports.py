@@ -73,13 +73,12 @@ def test_a_movie_shows_its_drift_its_means_and_its_worst_frame(command, tmp_path
     before, after = run.sections["The mean before and after"].figures[0].images
     np.testing.assert_allclose(before.get_array(), frames.mean(0), atol=1e-6)
     np.testing.assert_allclose(after.get_array(), PATTERN, atol=0.03)
-    aligned = np.load(run.out / "aligned.npy")[:, 1:-1, 1:-1]
-    spread = {"before": frames.var(0).mean() ** 0.5, "after": aligned.var(0).mean() ** 0.5}
-    assert run.summary["spread"] == pytest.approx(spread, rel=1e-4)
+    assert run.summary["frc"]["after"] > 0.99 > run.summary["frc"]["before"]
 
     worst = run.sections["The worst frames"]
     assert worst.table[1][0] == "42"
-    np.testing.assert_array_equal(worst.figures[1].images[0].get_array(), frames[41])
+    aligned = np.load(run.out / "aligned.npy")[41, 1:-1, 1:-1]
+    np.testing.assert_array_equal(worst.figures[1].images[0].get_array(), aligned)
 
 
 @pytest.mark.slow
@@ -89,7 +88,7 @@ def test_spectra_keep_the_file_s_axis(command, tmp_path):
     table = pd.DataFrame(curves + NOISE.reshape(60, 64) / 5, TABLE.index, axis)
     table.to_csv(tmp_path / "a.csv")
     flags = ("--header", "true", "--rank", 0, "--steps", 8, "--aligned", "--format", "csv")
-    run = command("tca", tmp_path / "a.csv", *flags, "--restarts", 1)
+    run = command("tca", tmp_path / "a.csv", *flags, "--restarts", 1, "--shifts", 2)
 
     with (run.out / "aligned.csv").open(encoding="utf-8-sig", newline="") as file:
         header = next(csv.reader(file))

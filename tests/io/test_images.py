@@ -170,6 +170,7 @@ def test_a_folder_s_tiff_may_have_a_thumbnail_but_no_second_image(tmp_path):
         tifffile.imwrite(tmp_path / "a.tif", image, append=True)
     assert_reads_and_streams(tmp_path, IMAGES[:1])
     tifffile.imwrite(tmp_path / "a.tif", IMAGES[1], append=True)
+    tifffile.imwrite(tmp_path / "b.tif", IMAGES[1])
     assert_refused(tmp_path, "a.tif: it holds 2 separate images")
 
 

@@ -51,7 +51,7 @@ QUICK = {
     f"tca images.npy {TCA} --aligned --denoised --format tif --out tca": FIT
     | {
         "scores.csv": f"{POSE} score_1 log_likelihood outlier",
-        "summary.json": f"{SUMMARY} components spread",
+        "summary.json": f"{SUMMARY} components",
     }
     | dict.fromkeys(["components.tif", "aligned.tif", "denoised.tif"], ""),
     "apply tca/model.npz images.npy --crop --format mrcs --out images": APPLIED
