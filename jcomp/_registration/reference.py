@@ -21,7 +21,7 @@ from .fourier import Grid, power
 
 _ROUNDS = 6  # in which the pattern and the two priors are fitted to one another
 _PEAK = 8  # times its ring's power: a frequency of the scene beyond that has a prior of its own
-_PRECISION = 1e-7  # the least noise, as a share of the scene's mean power
+_PRECISION = 1e-3  # of the scene's mean power: the least noise, or its edges would hold the frames
 
 
 class Sums(PyTree):
@@ -42,7 +42,7 @@ class Totals(PyTree):
     gain: Any  # the mean one, which the scene takes over
     spread: Any  # the variance of each axis' shifts over the frames
     variance: Any  # the usual one of each axis' shift
-    thinning: Any = np.float32(1)  # the factor by which unseen pixels add to the scene's noise
+    thinning: Any = np.float32(1)  # the factor by which unseen pixels add to the means' noise
 
 
 class Reference(PyTree):
@@ -91,9 +91,9 @@ def maximized(
         measured = honest * power(mean - overlap * pattern / energy)
         signal = _signal(measured, unsure, totals.count, grid)
         doubt = unsure / (unsure + signal)
-        precision = (told + power(overlap) / energy * doubt) / noise
+        precision = (told + power(overlap) / energy * doubt) / (energy * unsure)
         spread = 1 + precision * variance
-        pull = waves * (shown + overlap.conj() * mean * doubt) / noise / spread
+        pull = waves * (shown + overlap.conj() * mean * doubt) / (energy * unsure) / spread
         growth = safe_divide(grid.total(power(pull)), grid.total(precision / spread))
         learned = jnp.maximum(variance * growth, least_pattern_var)  # by MacKay's rule
         return variance * pull, learned, signal, jnp.log(spread / doubt) + variance * power(pull)

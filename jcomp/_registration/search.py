@@ -72,12 +72,13 @@ def search(
         reference, share = _m_step(reference, sums, shifts.totals(), least, grid)
         return shifts.normalized().expanded(np.asarray(share)), reference, residuals
 
-    def fitted(shifts: Shifts, reference: Reference, least: np.float32) -> Found:
+    def fitted(shifts: Shifts, reference: Reference, least: np.float32, rows: Any = None) -> Found:
         for number in range(1, _MOST_STEPS + 1):
             before, (shifts, reference, residuals) = shifts, step(shifts, reference, least)
             if number >= _FEWEST_STEPS and shifts.settled(before, _TOLERANCE * grid.cell):
                 break
-        rows, scales = _compared(shifts), np.sqrt(still.noise).reshape(ranges.limit[:, :1].shape)
+        rows = _compared(shifts) if rows is None else rows
+        scales = np.sqrt(still.noise).reshape(ranges.limit[:, :1].shape)
         return Found(shifts, reference, least, residuals[rows] / scales[rows])
 
     _, mean, spectra = step(still, blank(layout.channels, grid), np.float32(0), move=False)
@@ -88,10 +89,11 @@ def search(
     del spectra
     best = fitted(still, single if background else mean, least)
     if background is None:
+        rows = _compared(best.shifts)
         # A few components would explain small shifts as well as the shifts do.
         for start, rank in (_white_floor(mean, grid), 1), (single, _COMPONENTS):
             evidence = partial(_log_evidence, rank=rank, grid=grid)
-            best = max(best, fitted(still, start, least), key=evidence)
+            best = max(best, fitted(still, start, least, rows), key=evidence)
     return best, ranges
 
 

@@ -184,8 +184,10 @@ def located(
         rivals.append(far.sum())
         further.append((far * distance**2).sum())
     log_evidence += jnp.maximum(log_likelihood(value) - best, 0)
+    # The others move toward this frame as it moves toward them, so each goes a part of the way.
+    offset = fitted.offset + (origin + lag - fitted.offset) / (1 + share * fitted.gain)
     return fitted.replace(
-        offset=jnp.clip(origin + lag, prior.middle - prior.radius, prior.middle + prior.radius),
+        offset=jnp.clip(offset, prior.middle - prior.radius, prior.middle + prior.radius),
         variance=variance + jnp.stack(further),
         gain=gain_at(value),
         junk=jax.nn.sigmoid(jnp.log(prior.junk / (1 - prior.junk)) - log_evidence),

@@ -36,13 +36,13 @@ class Agreement:
     def finding(self) -> str:
         """The same in words."""
         found = self.summary
-        text = (
-            "The Fourier ring correlation between the file's first and second half is "
-            f"{found['before']:z.2f} before aligning, and {found['after']:z.2f} after"
-        )
+        text = "The Fourier ring correlation between the file's first and second half is"
         if found["resolution"] is None:
-            return f"{text}: they agree no better than noise."
-        return f"{text}, for periods down to {found['resolution']:.1f} {self._unit}s."
+            return f"{text} {found['after']:z.2f} once aligned: they agree no better than noise."
+        return (
+            f"{text} {found['before']:z.2f} before aligning, and {found['after']:z.2f} after, for "
+            f"periods down to {found['resolution']:.1f} {self._unit}s."
+        )
 
     @property
     def section(self) -> Section:

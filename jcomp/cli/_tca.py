@@ -28,7 +28,7 @@ from ._result import Result, Section, derived, masked, plural, score_columns, sc
 
 BIG = 2**28  # bytes of a file that is sized up before it is loaded
 _STREAMED_ENTRIES = 2**21
-_VISIBLE = 0.01  # of the noise's variance: a weaker pattern on the sensor is not shown
+_VISIBLE = 0.05  # of the noise's variance: a weaker pattern on the sensor is not shown
 
 
 def run(command: Tca) -> Result:
@@ -173,6 +173,10 @@ def _add_the_model(
         np.median(model.latent_var),
     )
     if pattern.var() > _VISIBLE * noise:
+        result.findings.append(
+            f"A pattern with a deviation of {pattern.std():.3g} stays with the sensor. It makes "
+            "the halves agree before aligning too."
+        )
         result.sections.append(background_section(pattern, result.data, command.background))
     if tried is not None:
         result.sections.append(choice_section(tried))

@@ -27,6 +27,7 @@ from .model import Model
 from .registered import advice_on, match_of, model_of, on_device
 
 _BATCH_ENTRIES = 2**21
+_SHORTEST = 16  # points of a trace, for a warp to be tried
 _GRAIN = 4  # pixels, to which a radius is rounded up, so that movies share their programs
 
 
@@ -115,7 +116,11 @@ def register(
     grid = Grid.within(space, layout.kept(count))
     coarse, ranges = search.search(samples, layout, grid, limits, background)
     found = None
-    if len(space) == 1 and (knots is None or knots > 1) and not background:
+    if (
+        len(space) == 1
+        and not background
+        and (space[0] >= _SHORTEST if knots is None else knots > 1)
+    ):
         found = warps.warped(samples, layout, coarse.shifts, ranges, radius, knots)
     if found is None or found.knots == 1:
         found = refine.refine(samples, layout, grid, coarse, ranges, limits)
