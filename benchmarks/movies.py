@@ -88,7 +88,9 @@ def _command(checkout: Path, file: Path) -> dict[str, float]:
 def _peer(file: Path, name: str) -> tuple[np.ndarray, dict[str, float]]:
     """Read, register, resample and write, as the command does."""
     from pystackreg import StackReg
+    from threadpoolctl import threadpool_limits
 
+    threadpool_limits(1)  # more threads only add to its CPU time
     start, used = time.perf_counter(), time.process_time()
     frames = tifffile.imread(file)
     if name == "pystackreg":
@@ -125,14 +127,14 @@ def large(
         n: The number of frames.
         size: Their side.
         peer: "correlation", for three rounds of it, or "pystackreg".
-        runs: How often each checkout runs. Only the first compiles.
+        runs: How often this checkout runs. Only the first compiles.
         others: Checkouts to compare with, such as a `git worktree` of the last release.
     """
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
         drift = _photons(file := Path(folder, "movie.tif"), n, size)
         for checkout in HERE, *others:
-            for run in range(1, runs + 1):
+            for run in range(1, runs + 1 if checkout == HERE else 2):
                 figures = measure.isolated(_command, checkout, file)[0]
                 shifts = pd.read_csv(file.parent / "out/scores.csv")[["shift_1", "shift_2"]]
                 error = _error(shifts.to_numpy(), drift)
