@@ -36,7 +36,7 @@ nav:
       - Their data: data.md
   - Guides:
       - TCA: tca.md
-      - Real movies and spectra: movies.md
+      - Registering movies and spectra: movies.md
       - Sorting particles: particles.md
       - Transformations: transformations.md
       - ePCA: epca.md
