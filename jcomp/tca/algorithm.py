@@ -62,7 +62,7 @@ class Algorithm(PyTree):
         """Leave out the start, and the pixels' moments that it is made from."""
         unused = dict.fromkeys(["mean", "variance", "pattern", "spikes", "changes"])
         problem = self.problem.replace(moments=self.problem.moments.replace(**unused))
-        return self.replace(problem=problem, key=None, start=None)
+        return self.replace(problem=problem, steps=0, key=None, start=None)
 
     def point_of(self, params: Params) -> Float[Array, " d"]:
         """Return the learned fields as a vector."""

@@ -49,7 +49,7 @@ def test_unregularized_gaussian_steps_never_fall_with_interpolation_and_a_mask(x
 def test_the_default_objective_settles_after_annealing():
     _, info = tca.fit(IMAGES, SHIFTS, 2, steps=60, tol=0)
     assert abs(np.diff(info.objective)[30:]).max() < 0.01
-    assert info.objective[-1] == pytest.approx(info.objective[30], abs=0.01)
+    assert info.objective[-1] == pytest.approx(float(info.objective[30]), abs=0.01)
     assert info.objective[30] > info.objective[5] + 10
 
 
