@@ -14,9 +14,9 @@ from .._base.advice import Advice
 from .._base.pytree import is_traced
 from .._data import Samples, load, per_sample
 from ..families import Declared, Family, declared
-from ..linalg import block_width, safe_divide
+from ..linalg import safe_divide
 from .batch import separate
-from .moments import Average, Design, FeatureMoments, centered_with_moments
+from .moments import Average, Design, FeatureMoments, centered_with_moments, first_moments
 
 _SPARSE_SIZE = 2**18  # smaller arrays are not worth converting
 _SPARSE_DENSITY = 0.25
@@ -47,8 +47,21 @@ def measure(
 ) -> tuple[Samples, FeatureMoments]:
     """Return the batches as `Residuals`, and their moments, if the counts can be fitted."""
     residuals, moments = centered_with_moments(samples, design, average)
+    _check_moments(moments, samples.dtype)
+    return residuals, moments
+
+
+def measure_means(samples: Samples, design: Design) -> FeatureMoments:
+    """Do as `measure` does, in one pass, for a method that needs no variances and no totals."""
+    moments = first_moments(samples, design, _EACH_ALONE)
+    _check_moments(moments, samples.dtype)
+    return moments
+
+
+def _check_moments(moments: FeatureMoments, dtype: np.dtype) -> None:
     if is_traced(moments):
-        return residuals, moments
+        return
+    design = moments.design
     if design.sizing == "auto" and not moments.in_range:
         cause = "Some samples have negative totals, which cannot serve as their sizes."
         raise ValueError(Advice(cause, "give {size_factors} yourself", "leave them out"))
@@ -65,9 +78,8 @@ def measure(
         raise ValueError(Advice(cause, "{transpose:put the samples first}"))
     if not moments.valid:
         raise ValueError(
-            f"The counts' squares overflow {samples.dtype}, or the family's variance is not finite."
+            f"The counts' squares overflow {dtype}, or the family's variance is not finite."
         )
-    return residuals, moments
 
 
 def check_rank(
@@ -89,9 +101,9 @@ def check_rank(
     return most
 
 
-def random_start(key: Array | None, samples: Samples, pairs: int) -> Any:
-    """Turn the `key` argument into the columns from which the eigensolver finds so many pairs."""
-    shape = math.prod(samples.shape), block_width(pairs)
+def random_start(key: Array | None, samples: Samples, width: int) -> Any:
+    """Turn the `key` argument into so many columns, from which an eigensolver starts."""
+    shape = math.prod(samples.shape), width
     if key is not None and is_traced(key):
         return jax.random.normal(key, shape, samples.dtype)
     with jax.ensure_compile_time_eval():  # NumPy spares compiling a generator

@@ -121,6 +121,11 @@ def centered_with_moments(
     return samples, _with_variance(moments, samples.sum(Residuals.column_squares), average)
 
 
+def first_moments(samples: Samples, design: Design, average: Average) -> FeatureMoments:
+    """Return the moments without the variance, for the sizes that the batches have."""
+    return _first_moments(samples.sum(_sums, design), design, average)
+
+
 @seldom
 def _sums(counts: Counts, design: Design) -> _Sums:
     weights, entries, sizes = counts.weights, counts.values.entries, counts.sizes
@@ -171,7 +176,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> FeatureMome
         nonzero=sums.nonzero / sums.rows,
         fractional=safe_divide(sums.fractional, sums.nonzero),
         in_range=sums.invalid == 0,
-        valid=sums.invalid == 0,
+        valid=(sums.invalid == 0) & jnp.isfinite(noise_var + mean**2).all() & (sums.count > 1),
     )
 
 
@@ -213,5 +218,4 @@ def _refined(
 @compiled
 def _with_variance(moments: FeatureMoments, squares: Squares, average: Average) -> FeatureMoments:
     variance = average(squares.sums, moments.observed * moments.count)
-    finite = jnp.isfinite(variance + moments.noise_var + moments.mean).all()
-    return moments.replace(variance=variance, valid=moments.valid & finite & (moments.count > 1))
+    return moments.replace(variance=variance, valid=moments.valid & jnp.isfinite(variance).all())

@@ -35,7 +35,7 @@ class Watched:
         if self.taken < self.progress.start_step:
             return params
         if self.taken == self.progress.start_step:
-            _check(_shapes(params) == _shapes(self.progress.model))
+            _check(_shapes(params) >= _shapes(self.progress.model))  # an older file has fewer
             return self.progress.model
         params = step()
         if self.report is not None:  # waiting keeps a save from queueing behind later steps
@@ -49,8 +49,8 @@ class Watched:
         return self.progress.replace(model=params, start_step=0)
 
 
-def _shapes(params: Any) -> list:
-    return [(path, np.shape(leaf)) for path, leaf in jax.tree.leaves_with_path(params)]
+def _shapes(params: Any) -> set:
+    return {(path, np.shape(leaf)) for path, leaf in jax.tree.leaves_with_path(params)}
 
 
 def _check(alike: bool) -> None:

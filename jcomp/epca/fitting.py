@@ -17,7 +17,7 @@ from .._counts.loading import check_rank, measure, random_start, read
 from .._counts.moments import FeatureMoments
 from .._data import Samples, first_rows, over_samples
 from ..families import Family
-from ..linalg import Eigenpairs
+from ..linalg import Eigenpairs, block_width
 from .bright import find_bright
 from .diagnostics import Info, Noise
 from .equalizing import Spectrum, equalized, mended_residuals, published
@@ -174,7 +174,7 @@ def _solver(samples: Samples, key: Any, tol: float | None, max_passes: int, rank
         max_passes=max_passes,
         tol=_TOL[samples.dtype.name] if tol is None else float(tol),
         slack=_SLACK if tol is None else 0.0,
-        start=random_start(key, samples, kept),
+        start=random_start(key, samples, block_width(kept)),
     )
 
 

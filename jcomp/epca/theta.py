@@ -13,7 +13,7 @@ from .._counts.loading import check_rank, measure, random_start, read
 from .._counts.moments import FeatureMoments
 from .._data import over_samples
 from ..families import NegativeBinomial, Poisson
-from ..linalg import Eigenpairs, safe_divide
+from ..linalg import Eigenpairs, block_width, safe_divide
 from .shrinkage import edge
 from .spectrum import Solver
 
@@ -56,7 +56,7 @@ def estimate_theta(
     samples, moments = measure(*read(counts, Poisson(), size_factors, mask, **options))
     check_rank(rank, samples, moments)
     theta = _regress(moments, moments.variance)
-    start = random_start(None, samples, rank)
+    start = random_start(None, samples, block_width(rank))
     solver = Solver(rank=rank, kept=rank, max_passes=200, tol=1e-3, start=start)
     for _ in range(_ROUNDS):
         noise = NegativeBinomial(theta).variance(moments.mean) * moments.live

@@ -5,11 +5,11 @@ It joins the other two methods: the noise is ePCA's, and the poses and clusters 
 
 from .._em import Progress
 from .algorithm import default_max_rank
+from .covariates import encode_labels
 from .diagnostics import Info, Survey
 from .fitting import fit
 from .generate import sample
 from .inference import Match, align, denoise, log_prob, match, predict, scores
-from .loading import encode_labels
 from .model import Model
 from .stages import Statistics, e_step, init, m_step
 

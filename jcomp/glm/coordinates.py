@@ -7,16 +7,20 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
+from .._em import History
 from ..families import NegativeBinomial
 from .model import Model
-from .state import Params, Rows
+from .state import Params, Rows, State
 
 _LEAST_DEVIATION = 1e-8
+_PRIORS = "size_prior", "mixture"
 
 
 def free(model: Model) -> dict[str, Array]:
     """Return every parameter of the likelihood, in a form that may take any real value."""
     params = {"basis": model._basis, "log_weights": model.log_weights.reshape(-1)}
+    for name in _PRIORS:
+        params |= {f"{name}.{k}": v for k, v in _leaves(getattr(model, name)).items()}
     if model.flux_shape is not None:
         params["log_flux_shape"] = jnp.log(model.flux_shape)
     if isinstance(model.family, NegativeBinomial):
@@ -29,11 +33,25 @@ def with_free(model: Model, params: dict[str, Array]) -> Model:
     log_weights = jax.nn.log_softmax(params["log_weights"])
     kept = {name: getattr(model, name) for name in ("components", "variances", "readout")}
     model = model._with(params["basis"], log_weights, model.log_weights.ndim > 0).replace(**kept)
+    for name in _PRIORS:
+        if own := {k: params[f"{name}.{k}"] for k in _leaves(getattr(model, name))}:
+            model = model.replace(**{name: getattr(model, name).replace(**own)})
     if "log_flux_shape" in params:
         model = model.replace(flux_shape=jnp.exp(params["log_flux_shape"]))
     if "log_theta" in params:
         model = model.replace(family=model.family.replace(theta=jnp.exp(params["log_theta"])))
     return model.replace(state=None)
+
+
+def _leaves(prior: Any) -> dict[str, Array]:
+    """Return a prior's parameters, without those of the priors on them."""
+    fields = {} if prior is None else vars(prior)
+    return {k: v for k, v in fields.items() if k not in ("log_strength", "seeded")}
+
+
+def with_history(model: Model, state: State) -> State:
+    """Return a state whose steps are to be accelerated."""
+    return state.replace(history=History.at(flat(model, state.params, state.rows)).forgotten())
 
 
 def flat(model: Model, params: Params, rows: Rows) -> dict[str, Array]:
@@ -44,6 +62,8 @@ def flat(model: Model, params: Params, rows: Rows) -> dict[str, Array]:
     own = [rows.factors, _deviation(rows.log_var)]
     if _has_sizes(model):
         own.append(rows.log_size[..., None])
+    if rows.log_size_var is not None:
+        own.append(_deviation(rows.log_size_var)[..., None])
     counted = rows.responsibility.sum(1) > 0
     return {
         "features": ravel_pytree(_shared(model, params))[0],
@@ -63,16 +83,25 @@ def with_flat(model: Model, params: Params, rows: Rows, point: dict[str, Array])
     if params.log_uncertainty is not None:
         uncertainty = jnp.where(used, _log_variance(shared["uncertainty"]), params.log_uncertainty)
         params = params.replace(log_uncertainty=uncertainty)
+    if params.log_effect_strength is not None:
+        params = params.replace(log_effect_strength=-_log_variance(jnp.tan(shared["effects"])))
+    for name in _PRIORS:
+        if (prior := getattr(params, name)) is not None:
+            params = params.replace(**{name: prior.replace(**shared[name])})
+    if params.mixture is not None:
+        strength = -_log_variance(jnp.tan(shared["offsets"]))
+        params = params.replace(mixture=params.mixture.replace(log_strength=strength))
     rank = rows.log_var.shape[-1]
     factors, deviations, sizes = jnp.split(point["rows"], [rank, 2 * rank], -1)
     return params, rows.replace(
         design=jnp.concatenate([rows.design[..., : rows.known], factors], -1),
         log_var=_log_variance(deviations),
         log_size=sizes[..., 0] if _has_sizes(model) else rows.log_size,
+        log_size_var=None if rows.log_size_var is None else _log_variance(sizes[..., 1]),
     )
 
 
-def _shared(model: Model, params: Params) -> dict[str, Array]:
+def _shared(model: Model, params: Params) -> dict[str, Any]:
     assert params.log_strength is not None
     shared = {
         "basis": params.basis * _used(model),
@@ -83,7 +112,11 @@ def _shared(model: Model, params: Params) -> dict[str, Array]:
         shared["uncertainty"] = _deviation(params.log_uncertainty) * _used(model)
     if params.log_shape is not None:
         shared["shape"] = _deviation(-params.log_shape)
-    return shared
+    if params.log_effect_strength is not None:
+        shared["effects"] = jnp.arctan(_deviation(-params.log_effect_strength))
+    if params.mixture is not None:
+        shared["offsets"] = jnp.arctan(_deviation(-params.mixture.log_strength))
+    return shared | {name: _leaves(getattr(params, name)) for name in _PRIORS}
 
 
 def _log_unit(params: Params) -> Any:

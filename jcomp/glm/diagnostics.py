@@ -21,13 +21,12 @@ from .._poses import advice_on_piles, crowding
 from ..linalg import safe_divide
 from .algorithm import LEAST_ELBO_GAIN
 from .chunks import Chunk
-from .composition import confounding
-from .inference import Match, over_expected
+from .covariates import MOST_VALUES
+from .inference import Match, match_of, over_expected
 from .model import Model
-from .readout import feature_weights
+from .readout import with_axes
 from .state import Rows
 
-_CONFOUNDED = 1 / 16  # as of two equal groups that are half a deviation apart
 _FAINT = 2  # times the prior's, for the mean probability of the best pose
 
 
@@ -43,8 +42,7 @@ class Survey(PyTree):
         dispersion_error: Its standard error if so.
         fractional: The share of non-zero entries that are not whole.
         faulty: `shape`: the features that were left out as stuck, hot, dead or overwhelming.
-        confounded: The most that the labels' effects took from a score's variance, over what is
-            left, where that was more than chance; or 0.
+        outliers: How many counts lie beyond `model.outlier_limit`, and so had less weight.
         empty: `(clusters,)`: those that have one sample at most.
         faint: Whether the frames say next to nothing of their poses.
         piled_shifts: The share of frames with the largest shift allowed, if they pile up there.
@@ -52,7 +50,7 @@ class Survey(PyTree):
         stops: Whether the fit was to stop on converging.
         poisson: Whether the noise was Poisson.
         posed: Whether there were poses or clusters.
-        numbered: Whether the labels were many different numbers.
+        numbered: Whether whole numbers had too many values for each to get an effect.
     """
 
     match: Match
@@ -62,7 +60,7 @@ class Survey(PyTree):
     dispersion_error: Float[Array, "..."]
     fractional: Float[Array, "..."]
     faulty: Bool[Array, "..."]
-    confounded: Float[Array, "..."]
+    outliers: Float[Array, "..."]
     empty: Bool[Array, "..."]
     faint: Bool[Array, "..."]
     piled_shifts: Float[Array, "..."]
@@ -83,8 +81,8 @@ class Info(Record):
         converged: Whether a step raised the objective by less than `tol`.
         steps: How many steps were taken after the start.
         restarts: The final log-likelihood of each restart.
-        valid: False if the data was outside the family's bounds, infinite, or had gaps with poses,
-            which under `jit` cannot raise an error.
+        valid: False if the data was outside the family's bounds, or infinite, which under `jit`
+            cannot raise an error.
         survey: A `Survey`; None in a `Progress`.
     """
 
@@ -129,18 +127,10 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
 def _of_labels(survey: Survey) -> Iterator[Advice]:
     if survey.numbered:
         yield Advice(
-            "The covariates are many different whole numbers, and each was taken for a label.",
-            "if they are quantities, such as ages, pass them as a column, [:, None]",
+            f"A covariate has over {MOST_VALUES} different whole numbers, so it was given a slope, "
+            "and no effect for each.",
             "if they are labels, pass them as text",
             code="numeric_labels",
-        )
-    if survey.confounded > _CONFOUNDED:
-        yield Advice(
-            "The labelled groups differ in the same ways as the samples within them. That was "
-            "taken for the labels' effect, and is not in the scores. But if the groups hold "
-            "different kinds of sample, those kinds have been drawn together.",
-            "compare a fit without {covariates}",
-            code="confounded_labels",
         )
 
 
@@ -159,35 +149,38 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
     yield from info._of_ending(survey.stops, survey.empty)
 
 
-def survey(
-    samples: Samples,
-    model: Model,
-    rows: Rows,
-    match: Match,
-    elbo_gain: Float[Array, " k"],
-    **known: Any,
-) -> Survey:
-    """Measure what the model leaves, and draw conclusions."""
-    model, rows = jax.lax.stop_gradient((model, rows))
-    found: dict[str, Any] = _concluded(
-        model, rows, match, elbo_gain, samples.sum(_residuals, model, ByRow(rows=rows))
-    )
+def surveyed(
+    samples: Samples, model: Model, rows: Rows, poses: tuple, elbo_gain: Array, **known: Any
+) -> tuple[Model, Survey]:
+    """Give a model its components, measure what it leaves, and draw conclusions."""
+    sums = samples.sum(_residuals, *jax.lax.stop_gradient((model, ByRow(rows=rows))))
+    model, match, found = _finished(model, rows, poses, elbo_gain, sums)
     poisson, posed = isinstance(model.family, families.Poisson), model.transforms is not None
     match = first_rows(match, samples.counted())
-    return Survey(match=match, poisson=poisson, posed=posed, **found, **known)
+    return model, Survey(match=match, poisson=poisson, posed=posed, **found, **known)
 
 
-def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 3"]:
+@compiled
+def _finished(
+    model: Model, rows: Rows, poses: tuple, elbo_gain: Array, sums: Array
+) -> tuple[Model, Match, dict[str, Any]]:
+    match = match_of(model := with_axes(model, rows), rows, poses)
+    return model, match, _concluded(*jax.lax.stop_gradient((model, rows, match)), elbo_gain, sums)
+
+
+def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 4"]:
     """Sum squared residuals, their expectation and their variance, each over 1 + the noise.
 
-    Over the noise itself, a few counts where next to none are expected would decide.
+    Over the noise itself, a few counts where next to none are expected would decide. An outlier
+    counts as if it lay at its limit. The last sum is the number of those.
     """
+    limit = jnp.inf if model.outlier_limit is None else 2 * model.outlier_limit.reshape(1, -1)
 
     def sums(chunk: Chunk, expected: Array) -> tuple[None, Array]:
         seen = chunk.observed & model.used.reshape(1, -1) & chunk.counted[:, None]
         noise = model.family.variance(expected.reshape(-1, *model.used.shape)).reshape(seen.shape)
         squares, share = (chunk.counts - expected) ** 2 / (1 + noise), noise / (1 + noise)
-        terms = squares, share, share * (1 + share)
+        terms = jnp.minimum(squares, limit), share, share * (1 + share), squares > limit
         return None, jnp.stack(
             [jnp.where(seen, chunk.weights[:, None] * each, 0).sum() for each in terms]
         )
@@ -195,16 +188,15 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 3"]:
     return over_expected(sums, jax.lax.stop_gradient(counts), model, rows)[1]
 
 
-@compiled
 def _concluded(
-    model: Model, rows: Rows, match: Match, elbo_gain: Float[Array, " k"], sums: Float[Array, " 3"]
+    model: Model, rows: Rows, match: Match, elbo_gain: Float[Array, " k"], sums: Float[Array, " 4"]
 ) -> dict[str, Array]:
     counted: Bool[Array, " n"] = rows.responsibility.sum(1) > 0
     clusters, rank = model.log_weights.size, (elbo_gain > LEAST_ELBO_GAIN).sum()
     # The share of the noise that the fit has not absorbed.
     left = jnp.maximum(1 - (rank + model._sized) / model.used.sum(), 0)
     left *= jnp.maximum(1 - clusters * (rank + rows.known) / rows.responsibility.sum(), 0)
-    squares, expected, variance = sums
+    squares, expected, variance, outliers = sums
     shifts = angles = jnp.zeros(())
     faint = jnp.array(False)
     if model.transforms is not None and (poses := len(model.transforms)) > 1:
@@ -218,15 +210,7 @@ def _concluded(
         "dispersion_error": safe_divide(jnp.sqrt(variance), expected * left) + (1 - left) / 4,
         "empty": (sizes <= 1) & (clusters > 1),
         "faint": faint,
-        "confounded": _confounded(model),
+        "outliers": outliers,
         "piled_shifts": shifts,
         "piled_angles": angles,
     }
-
-
-def _confounded(model: Model) -> Float[Array, ""]:
-    if not model.levels or model.rank == 0 or model.transforms is not None:
-        return jnp.zeros(())
-    effects, components = (jax.lax.collapse(x, 1) for x in (model.effects, model.components))
-    kept, weights = model.readout[1 : 1 + len(effects)], feature_weights(model)[0]
-    return confounding(effects, kept, model.covariate_center, components, model.variances, weights)

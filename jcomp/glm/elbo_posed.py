@@ -147,10 +147,11 @@ class PosedElbo(Elbo):
         weights = self._exposed(fluxes) * self._rates(rows)
         found = (posterior[:, :, None] * data.correlations[:, :, rows.known :]).sum(-1)
         slopes = found - einsum("ncm,cmk->nck", weights, self.loadings.columns[..., 1:])
-        slopes = jnp.pad(slopes, [(0, 0), (0, 0), (1, 0)])
+        slopes = jnp.pad(slopes - rows.factors, [(0, 0), (0, 0), (1, 0)])
+        precision = jnp.ones_like(slopes[:1, 0]).at[0, 0].set(jnp.asarray(self.flux.theta)[0])
         axes = jax.tree.map(lambda leaf: 1 if leaf.ndim > 1 else None, rows)
         each = jax.vmap(Loadings.newton_step, (0, axes, 1, 1, None), (axes, 1))
-        target, gain = each(self.loadings, rows, slopes, weights, jnp.asarray(self.flux.theta)[0])
+        target, gain = each(self.loadings, rows, slopes, weights, precision)
         return target.replace(log_size=rows.log_size), gain
 
     def statistics(self, data: Frames, rows: Rows, evaluation: Evaluation) -> dict[str, Array]:
@@ -161,7 +162,7 @@ class PosedElbo(Elbo):
         if self._alike:
             fluxes = fluxes.sum(0, keepdims=True)
         design, variances = rows.design[: len(fluxes)], jnp.exp(rows.log_var[: len(fluxes)])
-        products = jax.vmap(newton.products, 1)(design, variances)
+        products = jax.vmap(newton.products, (1, 1, None))(design, variances, variances.shape[-1])
         return {
             "filters": self.poses.accumulate(slots, data.chunk.counts),
             "curvature": einsum(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._base.control import iterate, unless_idle, where
+from .._base.control import scan, unless_idle, where
 from .._base.pytree import PyTree
 from .._counts import Counts
 from ..linalg import matmul
@@ -47,23 +47,23 @@ class Loadings(PyTree):
         rows: Rows,
         slopes: Float[Array, "n j"],
         weights: Float[Array, "n m"],
-        size_precision: Any,
+        precision: Float[Array, "#n j"],
     ) -> tuple[Rows, Float[Array, " n"]]:
         """Return where a Newton step takes this cluster's rows, and about what it gains.
 
-        `size_precision` keeps the log size where it is.
+        The `slopes` include the prior's, whose `precision` is for the log size and each factor.
         """
         width = self.columns.shape[1]
-        curvature = newton.Curvature.of(matmul(weights, self.products.T), width)
-        prior = jnp.ones((1, width), slopes.dtype).at[0, 0].set(size_precision)
-        prior_precision = 1 + curvature.spread
-        gradient = slopes - jnp.pad(prior_precision * rows.factors, [(0, 0), (1, 0)])
-        change, log_var = newton.step(curvature, gradient, rows.log_var, prior, self.extremes)
+        curvature = newton.Curvature.of(matmul(weights, self.products.T), width, width - 1)
+        gradient = slopes - jnp.pad(curvature.spread * rows.factors, [(0, 0), (1, 0)])
+        change, log_var = newton.step(curvature, gradient, rows.log_var, precision, self.extremes)
+        size_var = -jnp.log(curvature.diagonal[:, 0] + precision[:, 0])
         target = rows.replace(
             design=rows.design + jnp.pad(change[:, 1:], [(0, 0), (rows.known, 0)]),
             log_var=log_var,
             log_size=rows.log_size + change[:, 0],
-            prior_precision=prior_precision,
+            log_size_var=None if rows.log_size_var is None else size_var,
+            prior_precision=precision[:, 1:] + curvature.spread,
         )
         return target, (change * gradient).sum(1) + ((log_var - rows.log_var) ** 2).sum(1)
 
@@ -132,29 +132,40 @@ class Elbo(PyTree, abc.ABC):
         evaluation = self.evaluate(data, rows)
         return rows.replace(value=evaluation.value), evaluation
 
-    def solved(self, data: Any) -> Rows:
+    def annealed(self, step: Any) -> tuple[Self, Any, Any]:
+        """Return the ELBO for this step of solving, whether it is the true one, and if it is new.
+
+        One that is not new is at least that of the step before, for any rows.
+        """
+        return self, True, False
+
+    def solved(self, data: Any, start: Rows | None = None) -> Rows:
         """Step until each sample has converged. Its result does not depend on the others."""
-        start = self.initial_rows(data)
+        first = 0 if start is None else _MOST_STEPS
+        start = self.initial_rows(data) if start is None else start.unmeasured()
         if not self.free:
             return start.replace(value=self.evaluate(data, start).value)
         enough = jnp.finfo(start.step_size.dtype).eps ** 0.75
 
-        def step(rows: Rows, target: Rows) -> tuple[Rows, Rows]:
-            evaluation = self.evaluate(data, moved := rows.toward(target))
-            better = _no_worse(evaluation, rows.value) | (rows.value == -jnp.inf)
+        def step(rows: Rows, target: Rows, number: Array) -> tuple[Rows, Rows]:
+            elbo, final, new = self.annealed(number)
+            evaluation = elbo.evaluate(data, moved := rows.toward(target))
+            better = _no_worse(evaluation, rows.value) | (rows.value == -jnp.inf) | new
             better &= rows.step_size > 0
-            onward, gain = self.newton_step(data, moved, evaluation)
+            onward, gain = elbo.newton_step(data, moved, evaluation)
             step_size = line_search.next_step_size(rows.step_size, better)
-            step_size = jnp.where(better & (gain < enough) | (step_size < _SLOWEST), 0, step_size)
+            done = better & (gain < enough) | (step_size < _SLOWEST)
+            step_size = jnp.where(done & final, 0, step_size) * (rows.step_size > 0)
             moved = moved.replace(value=evaluation.value)
             rows, target = where(better, (moved, onward), (rows, target))
             return rows.replace(step_size=step_size), target
 
         @jax.checkpoint
-        def unless_done(pair: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
-            return unless_idle(pair[0].step_size.any(), lambda: step(*pair), lambda: pair)
+        def unless_done(pair: tuple[Rows, Rows], number: Array) -> tuple[tuple[Rows, Rows], None]:
+            going = pair[0].step_size.any()
+            return unless_idle(going, lambda: step(*pair, number), lambda: pair), None
 
-        rows, _ = iterate(unless_done, (start, start), _MOST_STEPS)
+        (rows, _), _ = scan(unless_done, (start, start), first + jnp.arange(_MOST_STEPS))
         return rows.replace(step_size=start.step_size)
 
 

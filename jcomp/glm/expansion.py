@@ -60,8 +60,8 @@ def expansion_step(
 def expanded(
     basis: Float[Array, "c m j"], rows: Rows, expansion: Expansion
 ) -> tuple[Float[Array, "c m j"], Rows]:
-    """Change the coordinates on both sides."""
-    known, scale = rows.known, jnp.exp(expansion.log_scale)
+    """Change the coordinates on both sides. The basis has taken the sizes' `level` already."""
+    known, scale, level = rows.known, jnp.exp(expansion.log_scale), expansion.level
     factors = (rows.factors + einsum("ckj,ncj->nck", expansion.mixing, rows.design)) * scale[None]
     given, mixing = jnp.split(expansion.mixing, [known], -1)
     mixing += jnp.eye(mixing.shape[1], dtype=mixing.dtype)[None]
@@ -71,4 +71,5 @@ def expanded(
     return jnp.concatenate(parts, -1), rows.replace(
         design=jnp.concatenate([rows.design[..., :known], factors], -1),
         log_var=rows.log_var + 2 * expansion.log_scale[None],
+        log_size=rows.log_size - (0 if level is None else matmul(rows.design, level)),
     )

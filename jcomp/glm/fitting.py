@@ -17,11 +17,11 @@ from .._em import OTHER_OPTIONS, Progress
 from ..families import Family
 from ..transforms import Transforms
 from .algorithm import Algorithm, prepare, pruned
-from .diagnostics import Info, survey
-from .inference import match_of, solve
-from .loading import many_numbers
+from .covariates import too_many_values
+from .diagnostics import Info, surveyed
+from .inference import solve
 from .model import Model
-from .readout import draft_of, model_of, with_axes
+from .readout import draft_of, model_of
 from .state import with_length
 
 
@@ -33,8 +33,8 @@ def fit(
     *,
     transforms: Transforms | None = None,
     clusters: int | None = None,
-    size_factors: Sizes = None,
-    covariates: ArrayLike | None = None,
+    size_factors: Sizes = "auto",
+    covariates: Any = None,
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     key: Key | None = None,
@@ -58,7 +58,7 @@ def fit(
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
             dataset, or a function that returns a fresh iterator over batches, in one order. NaN is
-            missing, except with poses or clusters.
+            missing.
         family: `Poisson()`, `Binomial(trials)` or `NegativeBinomial(theta)`, whose theta is learned
             if left out; or one of your own, which is fitted by its quasi-likelihood. With
             poses or clusters, `Poisson()`.
@@ -67,10 +67,13 @@ def fit(
         transforms: The transformations that the samples may have undergone. Each sample's flux
             is then unknown too, and the latent images get a smoothness prior, which is learned.
         clusters: Fit a mixture of this many models.
-        size_factors: `(n,)`: each sample's depth or exposure, on any scale; or `"auto"`, to learn
-            it. Samples of size 0 do not count.
-        covariates: `(n, c)` numbers or `(n,)` labels, such as batches, whose effect on each
-            feature is fitted, and kept out of the scores.
+        size_factors: `"auto"` infers each sample's depth or exposure, unless the family has an
+            upper bound. Or `(n,)` known ones, on any scale; or None, for samples of one size.
+            Samples of size 0 do not count.
+        covariates: What is known of the samples. Its effect on each feature is fitted, and kept out
+            of the scores. `(n,)` labels, such as batches; `(n, c)` numbers; or a dict or data frame
+            with columns of either kind. Whole numbers that are not in such an array may be donors
+            or ages, and get a slope as well as an effect for each value.
         mask: Of `shape`: False at features to ignore, whatever they hold.
         weights: `(n,)`: how many samples each one counts for. 0 leaves it out, which lets unequal
             sets be padded for `vmap`.
@@ -108,8 +111,14 @@ def fit(
     given: dict[str, Any] = {"size_factors": size_factors, "covariates": covariates, "mask": mask}
     given |= {"weights": weights, "key": key, "max_rank": max_rank, "start": start}
     given |= {"batch_size": batch_size, "mesh": mesh, "accelerate": derivative == "implicit"}
+    if isinstance(was := getattr(resume, "model", None), Model):
+        given["like"] = was
+        if was.size_factors == "none" and isinstance(
+            size_factors, str
+        ):  # as format 2 was by default
+            given["size_factors"] = None
     samples, algorithm, findings = prepare(counts, family, rank, transforms, clusters, **given)
-    template, moments = algorithm.model, algorithm.moments
+    template, moments = algorithm.model, findings.moments
     schedule = _em.Schedule(
         steps=steps,
         restarts=1 if template.transforms is None or start is not None else restarts,  # alike
@@ -123,20 +132,20 @@ def fit(
         None if resume is None else _for_driver(resume, algorithm, steps, samples.padded_count())
     )
     state, record = _em.run(algorithm, samples, schedule, watcher, resumed)
-    model = model_of(template, (pruned(state) if algorithm.open_rank else state).params, mixed)
-    rows, poses = samples.collect(solve, model, None, padded=True)
-    model = with_axes(model, rows)
-    found = survey(
+    last = pruned(state) if algorithm.open_rank else state
+    model = model_of(template, last.params, mixed)
+    rows, poses = samples.collect(solve, model, None, None, padded=True)
+    model, found = surveyed(
         samples,
         model,
         rows,
-        match_of(model, rows, poses),
+        poses,
         state.elbo_gain,
         capped=jax.device_put(model.rank == findings.cap),
         fractional=moments.fractional,
         faulty=findings.faulty,
         stops=jax.device_put(tol > 0),
-        numbered=many_numbers(covariates, model.levels),
+        numbered=too_many_values(covariates, model.coding),
     )
     info = Info(**vars(record)).replace(valid=record.valid & moments.valid, survey=found)
     checks.announce(info)
@@ -152,7 +161,7 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int, rows: int) -
 
     def form(model: Model) -> tuple:
         poses = model.transforms and len(model.transforms)
-        given = model.size_factors, model.levels, len(model.covariate_center), type(model.family)
+        given = model.size_factors, type(model.family)
         return model._latent_shape, model.used.shape, poses, given
 
     sizes = was.rank == algorithm.rank or algorithm.open_rank, was.log_weights.size

@@ -14,8 +14,7 @@ from .._base.compiling import compiled
 from .._base.types import Key
 from .._data import per_sample
 from ..linalg import einsum
-from .covariates import standardized
-from .loading import checked_sizes, encoded_for
+from .loading import checked_sizes, encoded_for, standardized
 from .model import Model, check_model
 from .quasi import likelihood_of
 
@@ -26,7 +25,7 @@ def sample(
     *,
     key: Key,
     size_factors: ArrayLike | None = None,
-    covariates: ArrayLike | None = None,
+    covariates: Any = None,
     noise: bool = True,
     transform: bool = True,
 ) -> Float[Array, "n ..."]:
@@ -62,6 +61,8 @@ def _sample(
     known = jnp.zeros((n, len(model.covariate_center)), dtype)
     known = known if covariates is None else standardized(covariates.astype(dtype), model)
     factors = jax.random.normal(keys[0], (n, model.rank), dtype)
+    if model.mixture is not None:
+        factors = model.mixture.draw(model._labels, known, factors, keys[2])
     design = jnp.concatenate([jnp.ones((n, 1), dtype), known, factors], 1)
     cluster = jax.random.categorical(keys[1], model.log_weights.reshape(-1), shape=(n,))
     logs = einsum("nc,nj,cmj->nm", jax.nn.one_hot(cluster, len(basis), dtype=dtype), design, basis)

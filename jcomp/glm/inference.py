@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
-from numpy.typing import ArrayLike
 
 from .._base.advice import Advice
 from .._base.compiling import compiled, elementwise
@@ -21,6 +20,7 @@ from .chunks import Chunk, over_chunks
 from .estep import with_responsibilities
 from .loading import load_for
 from .model import Model, check_model
+from .readout import corrected_design, uncertain_params
 from .state import Params, Rows
 from .steps import elbo_of
 
@@ -43,7 +43,7 @@ class Match(PoseMatch):
 
 @for_each_sample
 def match(
-    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
+    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: Any = None
 ) -> Match:
     """Return each sample's most likely cluster and pose, with its scores.
 
@@ -59,19 +59,34 @@ def match(
 
 @for_each_sample
 def scores(
-    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
+    model: Model,
+    counts: Data,
+    *,
+    size_factors: Sizes = None,
+    covariates: Any = None,
+    in_sample: bool = False,
 ) -> Float[Array, "n rank"]:
-    """Return each sample's coordinates along `model.components`. The arguments are `match`'s.
+    """Return each sample's coordinates along `model.components`.
 
     They are free of the covariates and of the size. The distance between two samples is that
     between their log rates, in which a feature with mean μ has the weight μ / (1 + μ).
+
+    Args:
+        model: A fitted model.
+        counts: As in `match`.
+        size_factors: As in `match`.
+        covariates: As in `match`.
+        in_sample: Say that these are the fitted samples, to put them on the scale of new ones.
+            With many features, their own noise is in the loadings, and inflates their scores.
+            With poses or clusters it changes nothing.
     """
-    return match(model, counts, size_factors=size_factors, covariates=covariates).factors
+    model, samples, rows, poses = _inferred(model, counts, size_factors, covariates, in_sample)
+    return first_rows(match_of(model, rows, poses).factors, samples.counted())
 
 
 @for_each_sample
 def predict(
-    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
+    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: Any = None
 ) -> Int[Array, " n"]:
     """Return each sample's most probable cluster. The arguments are `match`'s."""
     return match(model, counts, size_factors=size_factors, covariates=covariates).cluster
@@ -79,12 +94,12 @@ def predict(
 
 @for_each_sample
 def log_prob(
-    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: ArrayLike | None = None
+    model: Model, counts: Data, *, size_factors: Sizes = None, covariates: Any = None
 ) -> Float[Array, " n"]:
     """Return a lower bound on each sample's log-probability. The arguments are `match`'s.
 
-    At rank 0 it is exact, unless covariates meet interpolated poses. It covers the observed entries
-    of `model.used`. An automatic size is taken at its best value; a flux is integrated out.
+    It covers the observed entries of `model.used`, and integrates out an automatic size or a flux.
+    At rank 0 it is exact, unless the size is automatic or covariates meet interpolated poses.
     """
     model, samples, rows, _ = _inferred(model, counts, size_factors, covariates)
     return first_rows(_log_prob(model, rows), samples.counted())
@@ -96,7 +111,7 @@ def denoise(
     counts: Data,
     *,
     size_factors: Sizes = None,
-    covariates: ArrayLike | None = None,
+    covariates: Any = None,
     normalize: bool = False,
 ) -> Float[Array, "n ..."]:
     """Return the posterior mean of the expected counts, dense, and so impute NaNs.
@@ -121,7 +136,7 @@ def align(
     counts: Data,
     *,
     size_factors: Sizes = None,
-    covariates: ArrayLike | None = None,
+    covariates: Any = None,
     crop: bool = False,
 ) -> Float[Array, "n ..."]:
     """Return the counts in the latent frame, with their most likely pose undone.
@@ -147,17 +162,19 @@ def align(
 
 
 @elementwise
-def solve(counts: Counts, model: Model, params: Params | None) -> tuple[Rows, tuple]:
+def solve(
+    counts: Counts, model: Model, params: Params | None, start: Rows | None
+) -> tuple[Rows, tuple]:
     """Return one batch's posteriors, and what `Elbo.pose` says of them."""
     elbo = elbo_of(model, params := params or model._params)
 
-    def one(chunk: Chunk, _: None) -> tuple[tuple, None]:
+    def one(chunk: Chunk, start: Rows | None) -> tuple[tuple, None]:
         rows = with_responsibilities(
-            elbo.solved(data := elbo.observe(chunk)), params.log_weights, chunk
+            elbo.solved(data := elbo.observe(chunk), start), params.log_weights, chunk
         )
         return (rows, elbo.pose(data, rows, elbo.evaluate(data, rows))), None
 
-    (rows, poses), _ = over_chunks(one, counts, None, elbo.width)
+    (rows, poses), _ = over_chunks(one, counts, start, elbo.width)
     return rows.replace(constant=elbo.constant(counts)), poses
 
 
@@ -166,7 +183,7 @@ def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
     """Choose each sample's cluster."""
     readout = model.readout.reshape(model.log_weights.size, *model.readout.shape[-2:])
     factors = (
-        einsum("ncj,cjk->nck", rows.design, readout)
+        einsum("ncj,cjk->nck", corrected_design(model, rows), readout)
         * (rows.responsibility.sum(1) > 0)[:, None, None]
     )
     cluster = rows.responsibility.argmax(1)
@@ -190,10 +207,11 @@ def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
 
 
 def _inferred(
-    model: Model, counts: Any, size_factors: Any, covariates: Any
+    model: Model, counts: Any, size_factors: Any, covariates: Any, in_sample: bool = False
 ) -> tuple[Model, Samples, Rows, tuple]:
     model, samples = load_for(model, counts, size_factors, covariates)
-    rows, poses = samples.collect(solve, model, None, padded=True)
+    params = uncertain_params(model) if in_sample else None
+    rows, poses = samples.collect(solve, model, params, None, padded=True)
     return model, samples, rows, poses
 
 
@@ -226,7 +244,7 @@ def _denoise(
         return jnp.where(used, expected, measured * (average > 0)), None
 
     expected, _ = over_expected(filled, counts, model, rows)
-    sizes = counts.sizes if model.transforms is None else (rows.responsibility * sizes).sum(1)
+    sizes = (rows.posterior * sizes).sum(1)
     expected = safe_divide(expected, jnp.where(normalize, sizes, 1)[:, None])
     return expected.reshape(len(expected), *model.used.shape)
 

@@ -1,101 +1,177 @@
-"""The start without poses: ePCA's scores, less what the covariates explain of them."""
+"""The start without poses: the principal components of log(1 + counts / size).
+
+On that scale no single entry can make a component. The covariates are regressed out, and so is the
+direction of the size if that is to be inferred.
+"""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._base.compiling import compiled, elementwise
+from .._base.compiling import compiled, seldom
 from .._base.control import repeat
 from .._counts import Counts
 from .._counts.loading import random_start
-from .._counts.moments import FeatureMoments
-from .._counts.residuals import Residuals
 from .._data import Samples
 from .._em.starts import Take
-from ..epca.spectrum import Solver
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide, safe_sqrt
+from .batches import Mixture
 from .chunks import known_of
+from .coordinates import with_history
 from .elbo import PlainElbo
+from .expansion import expanded
+from .logarithms import LogMoments, logarithms
 from .model import Model
-from .quasi import likelihood_of
-from .state import CERTAIN, Params, Rows, State
+from .mstep import labels_of
+from .mstep_batches import Factors, seeded
+from .quasi import information_of, levels_of, likelihood_of
+from .sizes import SizePrior
+from .state import CERTAIN, Expansion, Params, Rows, State
 from .steps import advance
+from .tails import LIMIT
 
-_HELD_STEPS = 3  # in which the features catch up with the scores
-_SOFT = 2  # deviations, beyond which a score of counts is taken for the exponential of one
+_ITERATIONS, _SPARE = 12, 8  # of the subspace, and its columns beyond the rank
+_FIRST_STEPS = 4
+_TRIAL_STEPS = 12  # more, before components are dropped or the mixture is seeded
 
 
-def from_scores(
-    samples: Samples,
-    model: Model,
-    moments: FeatureMoments,
-    rank: int,
-    learn_theta: bool,
-    key: Array | None,
-    take: Take,
+class Options(NamedTuple):
+    """What is asked of a start."""
+
+    rank: int
+    learn_theta: bool
+    accelerate: bool
+    centers: int  # of the mixture prior, or 0
+    trial: bool  # whether the factors have to settle
+
+
+def from_logarithms(
+    samples: Samples, model: Model, logs: LogMoments, options: Options, key: Any, take: Take
 ) -> State:
-    """Return a state whose features have been fitted to those scores."""
-    moments = _used_only(moments, model.used)
-    wanted = min(max(rank + len(model.covariate_center), 1), model.used.size)
-    tol = 1e-2 if samples.dtype == np.float32 else 1e-8
-    start = random_start(key, samples, wanted)
-    solver = Solver(rank=wanted, kept=wanted, max_passes=100, tol=tol, start=start)
-    pairs = solver.solve(samples.map(Residuals.of, moments.mean), moments)
-    found = samples.collect(_scores, model, moments, pairs.vectors, padded=True)
-    state = _first_state(model, found, wanted, rank, learn_theta)
+    """Return a state that has taken its first steps from those components."""
+    known, width = 1 + len(model.groups), min(options.rank + _SPARE, model.used.size)
+    sums = (
+        random_start(key, samples, known + width),
+        np.eye(known, known + width, dtype=samples.dtype),
+    )
+    logged = samples.map(with_logarithms, model)
+
+    def multiplied(sums: tuple) -> tuple:
+        return logged.collect_and_sum(_products, model, logs, sums, padded=True)
+
+    passes = np.arange(_ITERATIONS if options.rank else 0)
+    sums = repeat(lambda sums, _: multiplied(sums)[1], sums, passes)
+    state = _first_state(model, logs, *multiplied(sums), options)
 
     def step(state: State, _: Any) -> State:
         return take(state, lambda: advance(samples, model, state))
 
-    return _released(repeat(step, state, np.arange(1 + _HELD_STEPS)))
+    return repeat(step, state, np.arange(_FIRST_STEPS + _TRIAL_STEPS * options.trial))
 
 
-@compiled
-def _used_only(moments: FeatureMoments, used: Array) -> FeatureMoments:
-    return moments.replace(noise_var=moments.noise_var * used.ravel())
-
-
-@elementwise
-def _scores(
-    counts: Counts, model: Model, moments: FeatureMoments, vectors: Array
-) -> tuple[Array, ...]:
-    """Return the scores, the known columns, the samples' weights, and their constants."""
-    products = Residuals.of(counts.unweighted, moments.mean).dot(
-        moments.whitener[:, None] * vectors
+@seldom
+def with_logarithms(counts: Counts, model: Model) -> tuple[Counts, Float[Array, " n"]]:
+    """Return a batch of logarithms, and the part of each log-likelihood that no rate changes."""
+    return counts.replace(values=logarithms(counts)), PlainElbo.of(model, model._params).constant(
+        counts
     )
-    scores = products * (safe_sqrt(counts.sizes) / (counts.sizes + 0.1))[:, None]
-    elbo = PlainElbo.of(model, model._params)
-    return scores, known_of(counts), counts.weights, elbo.constant(counts)
 
 
-@partial(compiled, static=(2, 3, 4))
+def _products(batch: tuple, model: Model, logs: LogMoments, sums: tuple) -> tuple[tuple, tuple]:
+    """Make a pass of subspace iteration, from the last one's sums.
+
+    With T the centred logarithms, Z the known columns and S the scores, the sums are Tᵀ [Z S] and
+    Zᵀ [Z S].
+    """
+    (counts, constant), block = batch, _directions(model, logs, *sums)
+    values, known, mean = counts.values, known_of(counts), logs.mean[:, None]
+    scores = values.dot(block) - counts.observed_dot(mean * block)
+    weights = counts.weights * 2 * counts.sizes / (1 + counts.sizes)  # a small sample is noisy
+    both = jnp.concatenate([known, scores], 1) * weights[:, None]
+    products = values.transpose_dot(both) - mean * counts.observed_transpose_dot(both)
+    return (scores, known, weights, counts.sizes, constant), (products, matmul(known.T, both))
+
+
+def _directions(model: Model, logs: LogMoments, products: Array, gram: Array) -> Array:
+    """Return the block that gives the next scores: orthonormal, once features are standardized."""
+    scale = safe_divide(1, safe_sqrt(logs.variance))[:, None] * model.used.reshape(-1, 1)
+    block = scale * _partialled(products, gram)
+    if model._sized:
+        size = scale * -jnp.expm1(-logs.mean)[:, None]
+        block -= size * safe_divide(matmul(size.T, block), (size**2).sum())
+    for _ in range(2):  # since a Cholesky factor squares the condition number
+        overlaps = matmul(block.T, block)
+        overlaps += jnp.diag(64 * jnp.finfo(block.dtype).eps * jnp.diagonal(overlaps) + 1e-12)
+        block = matmul(block, inverse_cholesky(overlaps)[0].T)
+    return scale * block
+
+
+def _partialled(products: Float[Array, "p j"], gram: Float[Array, "i j"]) -> Float[Array, "p k"]:
+    """Return the products with what the known columns leave of the scores."""
+    known = len(gram)
+    coefficients = _solved(gram[:, :known], gram[:, known:])
+    return products[:, known:] - matmul(products[:, :known], coefficients)
+
+
+@partial(compiled, static=4)
 def _first_state(
-    model: Model,
-    found: tuple[Array, ...],
-    wanted: int,
-    rank: int,
-    learn_theta: bool,
+    model: Model, logs: LogMoments, found: tuple, sums: tuple, options: Options
 ) -> State:
-    scores, known, weights, constant = found
-    scores = regressed(scores[:, :wanted], known, weights)[0] * (weights > 0)[:, None]
-    values, vectors = eigh(matmul(scores.T * weights[None], scores) / weights.sum())
-    factors = safe_divide(matmul(scores, vectors), safe_sqrt(values)[None])[:, :rank]
-    rows = Rows.of(known[:, None], _SOFT * jnp.arcsinh(factors / _SOFT)[:, None])
+    (scores, known, weights, sizes, constant), (products, gram), rank = found, sums, options.rank
+    used, dtype, width, total = model.used.ravel(), scores.dtype, known.shape[1], weights.sum()
+    scores = regressed(scores, known, weights)[0] * (weights > 0)[:, None]
+    values, vectors = eigh(matmul(scores.T * weights[None], scores) / total)
+    rotation = (vectors / jnp.sqrt(jnp.maximum(values, 0) + 1e-3)[None])[:, :rank]
+    loadings = matmul(_partialled(products, gram), rotation) / total
+    effects = _solved(gram[:, :width], products[:, :width].T).T[:, 1:]
+    explained = (loadings**2).sum(1) + (effects * products[:, 1:width]).sum(1) / total
 
-    used, dtype = model.used.ravel(), scores.dtype
     family = likelihood_of(model.family, model.used.shape, dtype)
-    intercept = jnp.where(used, family._link(jnp.where(used, model.average.ravel(), 0.5)), 0)
+    level = family._link(jnp.where(used, logs.typical(model.average), 0.5))
+    level -= family._tilt(level) * explained / 2
+    sized, columns = model._sized, len(model.groups)
     params = Params(
-        basis=jnp.pad(intercept[None, :, None], [(0, 0), (0, 0), (0, rows.design.shape[2] - 1)]),
+        basis=(jnp.column_stack([level, effects, loadings]) * used[:, None])[None],
         log_weights=jnp.zeros(1, dtype),
         log_uncertainty=jnp.full((1, len(used), rank), CERTAIN, dtype),
         log_strength=jnp.full(rank, np.log(max(rank, 1)), dtype),
-        log_shape=jnp.log(jnp.asarray(model.family.theta, dtype)) if learn_theta else None,
+        log_shape=jnp.log(jnp.asarray(model.family.theta, dtype)) if options.learn_theta else None,
+        log_limit=jnp.log(LIMIT * jnp.maximum(logs.dispersion(model), 1)),
+        log_effect_strength=jnp.zeros(columns, dtype),
+        size_prior=SizePrior.broad(scores) if sized else None,
+        mixture=Mixture.standard(options.centers, columns, rank, dtype)
+        if options.centers
+        else None,
     )
-    return State.at(params, rows.replace(step_size=0 * rows.step_size, constant=constant), 1)
+    rows = Rows.of(known[:, None], matmul(scores, rotation)[:, None]).replace(constant=constant)
+    state = State.at(params, rows.with_sizes(sizes) if sized else rows, 1)
+    return with_history(model, state) if options.accelerate else state
+
+
+@compiled
+def with_mixture(model: Model, state: State) -> State:
+    """Move the labels' effects along the components into the factors, and seed their mixture."""
+    params, rows, information = state.params, state.rows, information_of(model)
+    assert params.mixture is not None
+    known, weights, basis = rows.known, information / (1 + information), params.basis[0]
+    level = levels_of(model, basis) * model._sized
+    effects, loadings = jnp.split(basis - level[None], [known], 1)
+    metric = matmul(loadings.T * weights[None], loadings)
+    metric += 1e-3 * jnp.diag(jnp.full(len(metric), jnp.diagonal(metric).mean() + 1e-3))
+    along = _solved(metric, matmul(loadings.T * weights[None], effects))
+    along *= jnp.pad(model._labels.flags, (1, 0))[None]
+    mixing = jnp.pad(along, [(0, 0), (0, len(along))])[None]
+    basis, rows = expanded(
+        params.basis, rows, Expansion(mixing=mixing, log_scale=jnp.zeros_like(mixing[..., 0]))
+    )
+    labels = labels_of(model, params)
+    chance = 2 * (labels.spread * labels.flags).max() * (weights**2).sum() / weights.sum()
+    mixture = seeded(params.mixture, labels, Factors.of(rows), metric, chance)
+    moved = state.restarted(params.replace(basis=basis, mixture=mixture), rows)
+    return moved.replace(history=state.history and state.history.forgotten())
 
 
 def regressed(
@@ -103,13 +179,11 @@ def regressed(
 ) -> tuple[Float[Array, "n k"], Float[Array, "i k"]]:
     """Return what least squares on the known columns leaves, and its coefficients."""
     weighted = known.T * weights[None]
-    gram = matmul(weighted, known)
-    ridge = jnp.finfo(gram.dtype).eps ** 0.5 * (jnp.diagonal(gram) / 8 + 1)  # labels add up to 1
-    root, _ = inverse_cholesky(gram + jnp.diag(ridge))
-    coefficients = matmul(root.T, matmul(root, matmul(weighted, values)))
+    coefficients = _solved(matmul(weighted, known), matmul(weighted, values))
     return values - matmul(known, coefficients), coefficients
 
 
-@compiled
-def _released(state: State) -> State:
-    return state.replace(rows=state.rows.replace(step_size=jnp.ones_like(state.rows.step_size)))
+def _solved(gram: Float[Array, "i i"], sums: Float[Array, "i k"]) -> Float[Array, "i k"]:
+    ridge = jnp.finfo(gram.dtype).eps ** 0.5 * (jnp.diagonal(gram) / 8 + 1)  # labels add up to 1
+    root, _ = inverse_cholesky(gram + jnp.diag(ridge))
+    return matmul(root.T, matmul(root, sums))

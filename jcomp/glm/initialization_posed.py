@@ -74,7 +74,9 @@ def from_frames(
 
     def refreshed(state: State, step: Any) -> State:
         def afresh() -> State:
-            return _best_rows(state, samples.collect(solve, model, state.params, padded=True)[0])
+            return _best_rows(
+                state, samples.collect(solve, model, state.params, None, padded=True)[0]
+            )
 
         return branch((step > 0) & (step % _STEPS == 0), afresh, lambda: state)
 

@@ -9,22 +9,26 @@ from jaxtyping import Array, Bool, Float
 from .._base import checks
 from .._base.pytree import PyTree, foreign, static
 from ..transforms import Transforms
+from .batches import Labels, Mixture
+from .covariates import Coding
+from .sizes import SizePrior
 from .state import Params, State
 
 
 class Model(PyTree):
     """Counts x whose log rate η is linear in the covariates c and in some factors y.
 
-        y ~ N(0, I)
+        y ~ N(0, I), or the `mixture`
         η = intercept + (c − covariate_center) · effects + y · loadings
         x ~ family, independently for each feature, with mean (size factor) · Γ exp(η)
 
     Γ is one of `transforms`, all equally likely, or nothing. For the binomial, η is the logit. If
     the fit had `clusters`, the first six arrays and `readout` have a leading axis of clusters.
+    With poses or clusters, the last four attributes before `state` are None.
 
     Attributes:
         intercept: `latent shape`, which without transformations is a sample's.
-        effects: `(covariates, *latent shape)`: for a unit of each, or for each of the `levels`.
+        effects: `(covariates, *latent shape)`: for a unit of each column of the `coding`.
         loadings: `(rank, *latent shape)`.
         components: `(rank, *latent shape)`: the change in η for a unit of each of the `scores`.
         variances: `(rank,)`: of the scores, descending; near 0 for one that is lost in the noise.
@@ -37,11 +41,18 @@ class Model(PyTree):
         mask: False at the features that are ignored, or None.
         used: `shape`: False also at those that the fit left out: empty, stuck or overwhelming.
         average: `shape`: the mean counts of a fitted sample of average size.
-        levels: The covariates' labels, as text; or None.
+        count: The number of fitted samples, or their total weight.
+        coding: For each covariate, its name, its labels as text, and whether a slope follows
+            their columns. None for covariates that came as an array of columns.
+        groups: For each column, the number of the covariate whose label it is, or 0.
         covariate_center: `(covariates,)`: their mean in the fit.
         covariate_scale: `(covariates,)`: their deviation; 1 for labels.
         size_factors: How the fit was sized: `"none"`, `"given"` or `"auto"`.
         size_reference: The mean of the fit's size factors, by which new ones are divided.
+        size_prior: The distribution of automatic sizes, or None.
+        mixture: The factors' prior, if the covariates have labels; or None.
+        outlier_limit: `shape`: half the deviance beyond which a count loses weight.
+        loading_var: `(rank, *shape)`: the posterior variance of the loadings.
         state: From `init` and `m_step` or in a `Progress`, what else the fit needs to go on.
     """
 
@@ -58,17 +69,32 @@ class Model(PyTree):
     mask: Bool[Array, "..."] | None
     used: Bool[Array, "..."]
     average: Float[Array, "..."]
-    levels: tuple[str, ...] | None = static()
+    count: Float[Array, "..."] | None
+    coding: Coding | None = static()
+    groups: tuple[int, ...] = static()
     covariate_center: Float[Array, "..."]
     covariate_scale: Float[Array, "..."]
     size_factors: str = static()
     size_reference: Float[Array, "..."]
+    size_prior: SizePrior | None = None
+    mixture: Mixture | None = None
+    outlier_limit: Float[Array, "..."] | None = None
+    loading_var: Float[Array, "..."] | None = None
     state: State | None = None
 
     @property
     def rank(self) -> int:
         """The number of components, those with variance 0 included."""
         return self.variances.shape[-1]
+
+    @property
+    def levels(self) -> tuple[str, ...] | None:
+        """The labels of the only covariate, as text, in the order of `effects`; or None."""
+        return self.coding[0][1] or None if self.coding and len(self.coding) == 1 else None
+
+    @property
+    def _labels(self) -> Labels:
+        return Labels(groups=self.groups, shares=self.covariate_center, count=self.count)
 
     @property
     def _sized(self) -> bool:
@@ -91,7 +117,13 @@ class Model(PyTree):
     @property
     def _params(self) -> Params:
         """The parameters, as certain."""
-        return Params(basis=self._basis, log_weights=self.log_weights.reshape(-1))
+        return Params(
+            basis=self._basis,
+            log_weights=self.log_weights.reshape(-1),
+            log_limit=None if self.outlier_limit is None else jnp.log(self.outlier_limit).ravel(),
+            size_prior=self.size_prior if self.size_factors == "auto" else None,
+            mixture=self.mixture,
+        )
 
     def _with(
         self, basis: Float[Array, "c m j"], log_weights: Float[Array, " c"], mixed: bool

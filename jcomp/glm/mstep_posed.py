@@ -126,10 +126,10 @@ def _strengths(params: Params) -> Float[Array, "j t"]:
 
 def _curvature(params: Params, statistics: dict[str, Array]) -> tuple[newton.Curvature, Array]:
     """Return each cluster's curvature, and the data's precision for each entry of the basis."""
-    width = params.basis.shape[-1]
-    sums = statistics["curvature"]
-    curvature = jax.vmap(lambda sums: newton.Curvature.of(sums.T, width))(sums)
-    return curvature, jnp.maximum(jnp.diagonal(curvature.hessian, axis1=2, axis2=3), 0)
+    width, sums = params.basis.shape[-1], statistics["curvature"]
+    rank = sums.shape[1] - width * (width + 1) // 2
+    curvature = jax.vmap(lambda sums: newton.Curvature.of(sums.T, width, rank, rank))(sums)
+    return curvature, jnp.maximum(curvature.diagonal, 0)
 
 
 def _each_pixel(matrices: Float[Array, "c m j j"], images: Float[Array, "c m j"]) -> Array:

@@ -1,16 +1,14 @@
 """Features that would bend the components, or hold the poses in place."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._base.compiling import compiled
-from .._counts import Counts, in_totals
+from .._counts import in_totals
 from .._counts.moments import FeatureMoments
-from .._data import Samples
-from ..linalg import safe_divide
+from .logarithms import LogMoments
+from .model import Model
 
 _FEWEST = 16  # samples that must agree before a feature is taken for stuck
 _STUCK, _UNSTEADY = 0.01, 2  # times the family's variance
@@ -18,41 +16,25 @@ _ODD = 3  # times as bright as all of a pixel's neighbours
 _MARGIN = 20  # counts, which a dead pixel's neighbours all have, and a hot one has to spare
 
 
-def faulty_features(samples: Samples, moments: FeatureMoments, moving: bool) -> Bool[Array, " p"]:
-    """Return those that are stuck, or bright and unsteady; if the scene moves, hot or dead too."""
-    totals, seen, _ = samples.sum(_sums, moments.mean)
-    squares = samples.sum(_sums, _mean(totals, seen))[2]
-    return _faulty(moments, totals, seen, squares, moving)
+def faulty_features(
+    model: Model, moments: FeatureMoments, raw: LogMoments, sized: LogMoments
+) -> Bool[Array, " p"]:
+    """Return those that are stuck, or bright and unsteady; if the scene moves, hot or dead too.
 
-
-@compiled
-def _mean(totals: Float[Array, " p"], seen: Float[Array, " p"]) -> Float[Array, " p"]:
-    return safe_divide(totals, seen)
-
-
-def _sums(counts: Counts, mean: Float[Array, " p"]) -> tuple[Array, Array, Array]:
-    """Return each feature's total, its number of entries, and their squares about a mean."""
-    counted, values = counts.weights[:, None], counts.values
-    stored = values.map_at(lambda x, _, columns: (x != 0) * (x - mean[columns]) ** 2)
-    held = values.map(lambda x: (x != 0).astype(x.dtype)).transpose_dot(counted)[:, 0]
-    seen = counts.observed_transpose_dot(counted)[:, 0]
-    squares = stored.transpose_dot(counted)[:, 0] + (seen - held) * mean**2
-    return values.transpose_dot(counted)[:, 0], seen, squares
-
-
-@partial(compiled, static=4)
-def _faulty(
-    moments: FeatureMoments, totals: Array, seen: Array, squares: Array, moving: bool
-) -> Array:
-    shape, mean = moments.design.shape, safe_divide(totals, seen)
-    noise = moments.design.noise.variance(mean.reshape(shape)).ravel()
-    faulty = (seen >= _FEWEST) & (squares < _STUCK * seen * jnp.minimum(noise, mean))
-    faulty |= ~in_totals(moments.mean) & (moments.variance > _UNSTEADY * moments.noise)
+    The logarithms are those of the counts as they are, and over their sizes.
+    """
+    seen, typical = moments.observed * moments.count, sized.typical(model.average)
+    steady = (raw.dispersion(model) < _STUCK) & (raw.variance < _STUCK * jnp.exp(-raw.mean))
+    ordinary = in_totals(typical)
+    guessing = (model.size_factors == "auto") / (1 + (typical * ordinary).sum())
+    unsteady = (sized.dispersion(model) > _UNSTEADY) & (sized.variance > _UNSTEADY * guessing)
+    faulty = (seen >= _FEWEST) & steady & (raw.mean > 0) | ~ordinary & unsteady
     usable = moments.observed > 0
-    if moving:
-        low, high = _neighbors(jnp.where(usable, totals, jnp.nan).reshape(shape))
+    if model.transforms is not None and len(model.transforms) > 1:
+        totals: Float[Array, " p"] = moments.mean * seen
+        low, high = _neighbors(jnp.where(usable, totals, jnp.nan).reshape(model.used.shape))
         faulty |= (totals > _ODD * high + _MARGIN) | (totals == 0) & (low > _MARGIN)
-    faulty &= usable
+    faulty &= usable & (moments.live | (model.transforms is not None))
     return faulty & (moments.live & ~faulty).any()
 
 

@@ -16,8 +16,9 @@ from jaxtyping import Array, Float
 
 from .._base.pytree import static
 from ..families import Counting, Declared, declared
-from ..linalg import safe_divide, safe_sqrt
+from ..linalg import matmul, safe_divide, safe_sqrt
 from ..linalg.likelihoods import Terms, lognormal_mean
+from .model import Model
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(5)
 _LEGENDRE = np.polynomial.legendre.leggauss(8)
@@ -29,6 +30,20 @@ def likelihood_of(family: Any, shape: tuple[int, ...], dtype: Any) -> Counting:
         family if isinstance(family, Counting) else Quasi._assemble({"own": declared(family)})
     )
     return counting._per_feature(shape, dtype)
+
+
+def information_of(model: Model) -> Float[Array, " m"]:
+    """Return Fisher's information about each η in an average sample of a model without poses."""
+    used, dtype = model.used.ravel(), model.average.dtype
+    family = likelihood_of(model.family, model.used.shape, dtype)
+    average = jnp.where(used, model.average.ravel(), 0.5)
+    return family._elbo_terms(average[None], family._link(average)[None], 0).weight[0] * used
+
+
+def levels_of(model: Model, basis: Float[Array, "m j"]) -> Float[Array, " j"]:
+    """Return the part of each column that raises all the log rates alike, and so counts as size."""
+    weights = (information := information_of(model)) / (1 + information)
+    return safe_divide(matmul(weights, basis), weights.sum()).at[0].set(0)
 
 
 class Quasi(Counting):

@@ -13,12 +13,10 @@ from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
 from ..linalg import eigh, inverse_cholesky, matmul, safe_divide
-from .composition import share_to_restore
-from .elbo import PlainElbo
 from .elbo_posed import PosedElbo
 from .initialization import regressed
 from .model import Model
-from .quasi import likelihood_of
+from .quasi import information_of, likelihood_of
 from .state import Params, Rows, State
 
 
@@ -31,9 +29,39 @@ def model_of(template: Model, params: Params, mixed: bool) -> Model:
     elif params.log_shape is not None:
         template = template.replace(family=template.family.replace(theta=jnp.exp(params.log_shape)))
     if params.log_uncertainty is not None:
-        tilt = PlainElbo.of(template, params).family._tilt(basis[0, :, 0]) * template.used.ravel()
-        basis = basis.at[..., 0].add(tilt[None] * jnp.exp(params.log_uncertainty).sum(-1) / 2)
+        variances = jnp.exp(params.log_uncertainty[0])
+        basis = basis.at[0, :, 0].add(_mean_effect(template, basis, variances))
+        template = template.replace(loading_var=variances.T.reshape(-1, *template.used.shape))
+    if params.log_limit is not None:
+        template = template.replace(
+            outlier_limit=jnp.exp(params.log_limit).reshape(template.used.shape)
+        )
+    template = template.replace(size_prior=params.size_prior, mixture=params.mixture)
     return template._with(basis, params.log_weights, mixed)
+
+
+@compiled
+def uncertain_params(model: Model) -> Params:
+    """Undo `model_of`. Under these, a sample's own noise does not raise its scores."""
+    params = model._params
+    if model.loading_var is None:
+        return params
+    variances = model.loading_var.reshape(model.rank, model.used.size).T
+    basis = params.basis.at[0, :, 0].add(-_mean_effect(model, params.basis, variances))
+    return params.replace(basis=basis, log_uncertainty=jnp.log(variances)[None])
+
+
+def _mean_effect(model: Model, basis: Array, variances: Float[Array, "m k"]) -> Float[Array, " m"]:
+    family = likelihood_of(model.family, model.used.shape, basis.dtype)
+    return family._tilt(basis[0, :, 0]) * model.used.ravel() * variances.sum(1) / 2
+
+
+def corrected_design(model: Model, rows: Rows) -> Float[Array, "n c j"]:
+    """Return the design, whose factors are without the offsets of a mixture prior."""
+    if model.mixture is None:
+        return rows.design
+    factors = model.mixture.corrected(model._labels, rows.covariates[:, 0], rows.factors[:, 0])
+    return jnp.concatenate([rows.design[..., : rows.known], factors[:, None]], -1)
 
 
 def draft_of(template: Model, state: State, mixed: bool) -> Model:
@@ -48,7 +76,9 @@ def with_axes(model: Model, rows: Rows) -> Model:
     if model.rank == 0:
         return model
     each = jax.vmap(partial(_axes, model), (0, 0, 1, 1))
-    found = each(model._basis, feature_weights(model), rows.design, rows.responsibility)
+    found = each(
+        model._basis, feature_weights(model), corrected_design(model, rows), rows.responsibility
+    )
     names = "components", "variances", "readout"
     shaped = {k: v.reshape(getattr(model, k).shape) for k, v in zip(names, found, strict=True)}
     return model.replace(**shaped)
@@ -58,14 +88,7 @@ def feature_weights(model: Model) -> Float[Array, "c m"]:
     """Return how much each feature counts in a distance."""
     basis = model._basis
     if model.transforms is None:
-        used, family = (
-            model.used.ravel(),
-            likelihood_of(model.family, model.used.shape, basis.dtype),
-        )
-        average = jnp.where(used, model.average.ravel(), 0.5)
-        information = (
-            family._elbo_terms(average[None], family._link(average)[None], 0).weight * used[None]
-        )
+        information = information_of(model)[None]
     else:
         exposure = PosedElbo.of(model, model._params).exposure(len(model.transforms))
         information = jnp.exp(basis[..., 0]) * exposure
@@ -88,16 +111,11 @@ def _axes(
     metric += jnp.diag(jnp.finfo(metric.dtype).eps * (16 * jnp.diagonal(metric) + 1e-6))
     inverse_root, _ = inverse_cholesky(metric)
     root = matmul(metric, inverse_root.T)
-    factors, coefficients = regressed(design[:, known:], design[:, :known], responsibility)
+    regressors = known if model.mixture is None else 1  # which has offsets of its own
+    factors, coefficients = regressed(design[:, known:], design[:, :regressors], responsibility)
     units, scores = matmul(loadings, inverse_root.T), matmul(factors, root)
+    coefficients = jnp.pad(coefficients, [(0, known - regressors), (0, 0)])
     readout = jnp.concatenate([-matmul(coefficients, root), root])
-    if model.levels:
-        along = matmul(basis[:, 1:known].T * weights[None], units) - readout[1:known]
-        removed = matmul(indicators := design[:, 1:known], along)
-        restored = share_to_restore(
-            scores, removed, indicators, responsibility, model.covariate_center
-        )
-        readout, scores = readout.at[1:known].add(restored * along), scores + restored * removed
     variances, rotation = eigh(
         matmul(scores.T * responsibility[None], scores) / (responsibility.sum() + 1e-6)
     )

@@ -43,8 +43,8 @@ def init(
     *,
     transforms: Transforms | None = None,
     clusters: int | None = None,
-    size_factors: Sizes = None,
-    covariates: ArrayLike | None = None,
+    size_factors: Sizes = "auto",
+    covariates: Any = None,
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     key: Key | None = None,
@@ -83,7 +83,7 @@ def e_step(
     counts: Data,
     *,
     size_factors: Sizes = None,
-    covariates: ArrayLike | None = None,
+    covariates: Any = None,
     weights: ArrayLike | None = None,
 ) -> Statistics:
     """Try the step that a model proposes: improve each sample's posterior, and gather the sums.

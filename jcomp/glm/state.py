@@ -16,6 +16,8 @@ from .._base.pytree import PyTree
 from .._em import History
 from ..linalg import safe_divide
 from . import line_search
+from .batches import Mixture
+from .sizes import SizePrior
 
 _ROWS = jax.tree_util.DictKey("rows")  # the samples' part of a history
 CERTAIN = -12.0  # the log variance from which posteriors start, so that no rate starts too high
@@ -30,6 +32,10 @@ class Params(PyTree):
     log_strength: Float[Array, "..."] | None = None  # of the prior on the basis
     log_shape: Float[Array, ""] | None = None  # θ or the flux's shape, if it is being learned
     levels: Float[Array, "q j"] | None = None  # with poses, quantiles of the data's precision
+    log_limit: Float[Array, " m"] | None = None  # the nats beyond which a count's tail is heavy
+    log_effect_strength: Float[Array, " i"] | None = None  # of the prior on each label's effect
+    size_prior: SizePrior | None = None
+    mixture: Mixture | None = None  # the factors' prior, if it is not N(0, I)
 
 
 class Rows(PyTree):
@@ -37,12 +43,13 @@ class Rows(PyTree):
 
     design: Float[Array, "n c j"]  # 1, the covariates, and the factors' mean
     log_var: Float[Array, "n c k"]
-    log_size: Float[Array, "n c"]  # what is added to an automatic size factor
+    log_size: Float[Array, "n c"]  # if it has no prior, what is added to the given one
     prior_precision: Float[Array, "n c k"]  # toward 0: the prior's, and uncertain loadings'
     step_size: Float[Array, "n c"]  # the share of its next Newton step to take
     value: Float[Array, "n c"]  # the ELBO of log p(x | cluster), less the constant
     constant: Float[Array, " n"]
     responsibility: Float[Array, "n c"]  # P(cluster | x) times the sample's weight
+    log_size_var: Float[Array, "n c"] | None = None  # if the size has a prior
 
     @classmethod
     def of(cls, known: Float[Array, "n c i"], factors: Float[Array, "n c k"]) -> Self:
@@ -59,6 +66,16 @@ class Rows(PyTree):
             responsibility=zeros,
         )
 
+    def with_sizes(self, sizes: Float[Array, " n"]) -> Self:
+        """Start from these sizes, which have a prior."""
+        log_size = jnp.log(jnp.where(sizes > 0, sizes, 1))[:, None]
+        return self.replace(log_size=log_size, log_size_var=jnp.full_like(log_size, CERTAIN))
+
+    def unmeasured(self) -> Self:
+        """Return the same posteriors, to be solved from under other parameters."""
+        zeros = jnp.zeros_like(self.value)
+        return self.replace(value=zeros - jnp.inf, step_size=zeros + 1)
+
     @property
     def known(self) -> int:
         """How many columns are not factors."""
@@ -68,6 +85,11 @@ class Rows(PyTree):
     def factors(self) -> Float[Array, "n ... k"]:
         """The posterior mean."""
         return self.design[..., self.known :]
+
+    @property
+    def covariates(self) -> Float[Array, "n ... i"]:
+        """The standardized covariates."""
+        return self.design[..., 1 : self.known]
 
     @property
     def posterior(self) -> Float[Array, "n c"]:
@@ -85,12 +107,10 @@ class Rows(PyTree):
 
     def toward(self, target: Self) -> Self:
         """Go as far as the step size says."""
-        return self.replace(
-            design=line_search.toward(self.design, target.design, self.step_size),
-            log_var=line_search.toward(self.log_var, target.log_var, self.step_size),
-            log_size=line_search.toward(self.log_size, target.log_size, self.step_size),
-            prior_precision=target.prior_precision,
-        )
+        names = "design", "log_var", "log_size", "log_size_var"
+        ends = ({name: getattr(rows, name) for name in names} for rows in (self, target))
+        moved = jax.tree.map(partial(line_search.toward, step_size=self.step_size), *ends)
+        return self.replace(**moved, prior_precision=target.prior_precision)
 
     def log_prob(self, log_weights: Float[Array, " c"]) -> Float[Array, " n"]:
         """Return the ELBO of log p(x)."""
@@ -102,6 +122,7 @@ class Expansion(PyTree):
 
     mixing: Float[Array, "c k j"]  # what each factor gains of each column
     log_scale: Float[Array, "c k"]
+    level: Float[Array, " j"] | None = None  # what the log size loses of each column
 
 
 class State(PyTree):
@@ -132,7 +153,9 @@ class State(PyTree):
             elbo_gain=jnp.zeros(k, dtype),
             target=params,
             expansion=Expansion(
-                mixing=jnp.zeros((c, k, j), dtype), log_scale=jnp.zeros((c, k), dtype)
+                mixing=jnp.zeros((c, k, j), dtype),
+                log_scale=jnp.zeros((c, k), dtype),
+                level=None if params.size_prior is None else jnp.zeros(j, dtype),
             ),
             step_size=jnp.ones((), dtype),
             rejections=jnp.zeros((), jnp.int32),

@@ -61,6 +61,7 @@ def attempt(samples: Samples, model: Model, state: State) -> Trial:
     return Trial(params=params, rows=rows, sums=sums, history=history)
 
 
+@compiled
 def concluded(model: Model, state: State, trial: Trial, starting: Any = False) -> State:
     """Keep the step unless it has lowered the objective, and propose the next."""
     penalty, better = _judged(model, state, trial.params, trial.sums["total"], starting)
@@ -130,10 +131,6 @@ def _tried(model: Model, state: State) -> tuple[Params, Rows, History | None]:
     )
     expansion = jax.tree.map(lambda x: state.step_size * x, state.expansion)
     basis, rows = expanded(params.basis, state.rows, expansion)
-    if model._sized and model.transforms is None:  # what all the sizes share is the intercept's
-        level = safe_divide((rows.responsibility * rows.log_size).sum(), rows.responsibility.sum())
-        basis = basis.at[..., 0].add(level * model.used.reshape(1, -1))
-        rows = rows.replace(log_size=rows.log_size - level)
     params = params.replace(basis=basis, log_weights=jax.nn.log_softmax(params.log_weights))
     params = features_of(model).rescaled(params, expansion.log_scale)
     if state.history is None:
@@ -144,7 +141,6 @@ def _tried(model: Model, state: State) -> tuple[Params, Rows, History | None]:
     return params, rows, history
 
 
-@compiled
 def _judged(
     model: Model, state: State, params: Params, total: Array, starting: Any
 ) -> tuple[Array, Array]:
@@ -154,7 +150,6 @@ def _judged(
     return penalty, (total - penalty >= before) | (before == -jnp.inf)
 
 
-@compiled
 def _accepted(
     model: Model,
     trial: Trial,
@@ -167,6 +162,10 @@ def _accepted(
     if params.log_shape is not None:
         target = target.replace(log_shape=_shape_step(model, params.log_shape, statistics["shape"]))
     each = rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var
+    if (mixture := params.mixture) is not None:
+        given = model._labels, rows.covariates[:, 0], rows.factors[:, 0], rows.log_var[:, 0]
+        precision = mixture.precision[None]
+        each += (jnp.log(precision) - precision * mixture.terms(*given)[2] ** 2)[:, None]
     gains = rows.responsibility[..., None] * each / 2
     return State(
         params=params,
@@ -183,7 +182,6 @@ def _accepted(
     )
 
 
-@compiled
 def _rejected(state: State, tried: History | None) -> State:
     """Go back to the plain step, or if that was the one tried, shorten it."""
     shorter = line_search.next_step_size(state.step_size, False)

@@ -12,7 +12,7 @@ from typing import Any
 from .. import epca, families, glm, tca, transforms
 from .._base.pytree import PyTree
 from .._em import History
-from ..glm import state
+from ..glm import batches, sizes, state
 from ..tca.model import Nuisance
 from ..tca.schedule import Schedule, Stage
 from ..transforms.maps import Affine, Field
@@ -78,6 +78,14 @@ _TCA_ADDED = dict.fromkeys(["background", "count", "knots"], Added(2))
 _TCA_ADDED |= dict.fromkeys(["nuisance", "smoothness", "background_var", "schedule"], Added(3))
 _TCA_ADDED["screen"] = Added(2, until=2)
 _TCA_ADDED["refine"] = Added(2, lambda _: False)
+_GLM_ADDED = dict.fromkeys(
+    ["count", "size_prior", "mixture", "outlier_limit", "loading_var"], Added(3)
+)
+_GLM_ADDED |= {
+    "levels": Added(2, until=2),
+    "coding": Added(3, lambda old: old["levels"] and (("covariates", old["levels"], False),)),
+    "groups": Added(3, lambda old: (int(bool(old["levels"])),) * len(old["covariate_center"])),
+}
 DROPPED = {"tca.Screen"}  # classes of older formats, which are read as plain fields
 SCHEMA = {
     "epca.Model": Entry(
@@ -113,8 +121,9 @@ SCHEMA = {
     "glm.Model": Entry(
         glm.Model,
         "intercept effects loadings components variances log_weights readout family transforms "
-        "flux_shape mask used average levels covariate_center covariate_scale size_factors "
-        "size_reference state",
+        "flux_shape mask used average covariate_center covariate_scale size_factors size_reference "
+        "state",
+        _GLM_ADDED,
     ),
     "glm.Info": Entry(glm.Info, "log_likelihood objective converged steps restarts valid survey"),
     "glm.State": Entry(
@@ -131,14 +140,21 @@ SCHEMA = {
     "glm.Params": Entry(
         state.Params,
         "basis log_weights log_uncertainty log_strength log_shape",
-        {"levels": Added(3)},
+        dict.fromkeys(
+            ["levels", "log_limit", "log_effect_strength", "size_prior", "mixture"], Added(3)
+        ),
     ),
     "glm.Rows": Entry(
         state.Rows,
         "design log_var log_size pull pace value constant share",
+        {"log_size_var": Added(3)},
         attributes={"pull": "prior_precision", "pace": "step_size", "share": "responsibility"},
     ),
-    "glm.Fold": Entry(state.Expansion, "mixing log_scale"),
+    "glm.Fold": Entry(state.Expansion, "mixing log_scale", {"level": Added(3)}),
+    "glm.SizePrior": Entry(sizes.SizePrior, "mean log_var"),
+    "glm.Mixture": Entry(
+        batches.Mixture, "centers offsets local logits whitener log_strength seeded"
+    ),
     "History": Entry(History, "point image residual differences changes length"),
     "Transforms": Entry(
         transforms.Transforms,
