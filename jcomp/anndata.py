@@ -1,6 +1,6 @@
 """ePCA and glm on an `AnnData`, with the results where scanpy looks for a PCA."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def glm(
     adata: "AnnData",
     rank: int | None = None,
     *,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     family: Family | None = None,
     layer: str | None = None,
     size_factors: ArrayLike | str | None = "auto",
@@ -86,7 +86,7 @@ def glm(
     Args:
         adata: Cells by genes, in memory or backed by a file.
         rank: The number of components. None keeps those that raise the evidence.
-        batch_key: The column of `obs` that labels each cell's batch.
+        batch_key: The column of `obs` that labels each cell's batch, or several covariates.
         family: The noise model. None is Poisson.
         layer: As in `epca`.
         size_factors: `"auto"` to learn each cell's, a column of `obs`, an array, or None.
@@ -102,7 +102,9 @@ def glm(
     family = Poisson() if family is None else family
     counts, size_factors, mask, params = _arguments(adata, family, layer, size_factors, mask_var)
     if batch_key is not None:
-        options["covariates"], params["batch_key"] = _column(adata.obs, "obs", batch_key), batch_key
+        keys = [batch_key] if isinstance(batch_key, str) else list(batch_key)
+        options["covariates"] = {key: _column(adata.obs, "obs", key) for key in keys}
+        params["batch_key"] = batch_key
     model, info = _glm.fit(counts, family, rank, size_factors=size_factors, mask=mask, **options)
     _check_rank(model)
     assert info.survey is not None
@@ -119,7 +121,7 @@ def _arguments(
     """Return the counts, the size factors, the mask, and what scanpy's `params` say of them."""
     counts = _counts(adata, layer)
     if isinstance(size_factors, str) and size_factors != "auto":
-        size_factors = _column(adata.obs, "obs", size_factors)
+        size_factors = _column(adata.obs, "obs", size_factors).to_numpy()
     elif isinstance(size_factors, str) and isinstance(family, Binomial):
         size_factors = None
     column = mask_var if isinstance(mask_var, str) else None
@@ -158,7 +160,7 @@ def _counts(adata: "AnnData", layer: str | None) -> Any:
     return batches if adata.isbacked else adata.X
 
 
-def _column(table: Any, attribute: str, name: str) -> np.ndarray:
+def _column(table: Any, attribute: str, name: str) -> Any:
     if name not in table:
         raise ValueError(f"adata.{attribute} has no column {name!r}, only {list(table)}.")
-    return table[name].to_numpy()
+    return table[name]

@@ -10,7 +10,7 @@ from .. import epca, glm, io, load, tca
 from . import _epca, _glm, _tca
 from ._commands import Apply, flag
 from ._counts import check_counts
-from ._covariates import Coding, Covariates
+from ._covariates import for_model, read_covariates
 from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
 from ._messages import warning
 from ._output import check_output
@@ -40,8 +40,9 @@ def run(command: Apply) -> Result:
         result = _epca.describe(command, model, data, sizes)
         result.summary["rank"] = int(np.count_nonzero(model.variances))
     elif isinstance(model, glm.Model):
-        coding = metadata["covariates"] if "covariates" in metadata else _coding(model)
-        result = _glm.describe(command, model, data, sizes, Covariates.read(command, data, coding))
+        columns = read_covariates(command, data)
+        covariates = for_model(columns, model, metadata.get("covariates"))
+        result = _glm.describe(command, model, data, sizes, columns, covariates)
     else:
         check_dense_size(data, command)
         result = _tca.describe(command, Posed.by(model, data), data)
@@ -64,13 +65,6 @@ def _check_flags(command: Apply, model: Any, posed: bool) -> None:
         if getattr(command, name) and not suits:
             found = kind.get(type(model), "a TCA")
             raise ValueError(f"{flag(name)} needs {needed}, and {command.model} is {found}.")
-
-
-def _coding(model: glm.Model) -> Coding:
-    """Describe the covariates of a model that was saved from Python."""
-    if model.levels:
-        return [("the labels", list(model.levels))]
-    return [(f"covariate {k + 1}", None) for k in range(len(model.covariate_center))]
 
 
 def _matched(

@@ -14,7 +14,7 @@ _DESCRIPTION = """Components of noisy counts (ePCA), of misaligned images (TCA),
 Examples:
   jcomp epca counts.csv --out results
   jcomp tca movie.tif --out registered
-  jcomp glm cells.h5ad --size-factors auto --covariates batch --out cells
+  jcomp glm cells.h5ad --covariates batch --out cells
   jcomp apply results/model.npz more.tif --out more"""
 
 Format: TypeAlias = Literal["npy", "csv", "tif", "mrcs"]
@@ -111,8 +111,9 @@ class Epca(FitCommand):
     """The number of components. By default, all that stand above the noise."""
     max_rank: int = 50
     """The most components that are kept without --rank."""
-    size_factors: Annotated[str | None, arg(metavar="auto|FILE")] = None
-    """Each sample's depth or exposure: auto for its total, or a file of them."""
+    size_factors: Annotated[str | None, arg(metavar="auto|none|FILE")] = None
+    """Each sample's depth or exposure: auto for its total, or a file of them. By default auto for
+    counts in 10x, AnnData and Loom files, and otherwise none."""
     steerable: bool = False
     """The images show randomly oriented objects: fit as if every rotation had been seen."""
     center: Annotated[tuple[float, float] | None, arg(metavar="ROW COLUMN")] = None
@@ -216,7 +217,7 @@ class Glm(_Iterative):
     """Find the components of counts' log rates, free of covariates, and in unknown poses.
 
     Examples:
-      jcomp glm cells.h5ad --size-factors auto --covariates batch --color cell_type --out cells
+      jcomp glm cells.h5ad --covariates batch --color cell_type --out cells
       jcomp glm counts.csv --family negative-binomial --covariates samples.csv:age --out results
       jcomp glm frames.tif --shifts 3 --rank 0 --aligned --out frames
       jcomp glm shots.cxi --rotations 36 --clusters 12 --rank 0 --denoised --out shots
@@ -232,8 +233,8 @@ class Glm(_Iterative):
     """The number of components. By default, all that raise the evidence."""
     max_rank: int | None = None
     """The most components that are kept without --rank. By default 30, or 6 with poses."""
-    size_factors: Annotated[str | None, arg(metavar="auto|FILE")] = None
-    """Each sample's depth or exposure: auto to learn it, or a file of them."""
+    size_factors: Annotated[str | None, arg(metavar="auto|none|FILE")] = None
+    """Each sample's depth or exposure: a file of them, or none. By default it is inferred."""
     covariates: Columns = ()
     """Columns of a table or of an .h5ad, by default of FILE, to keep out of the scores."""
     shifts: Annotated[int | Literal["all"], arg(metavar="PIXELS|all")] = 0

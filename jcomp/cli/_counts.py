@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -12,10 +11,7 @@ from .. import families
 from ..families import Binomial, Family, NegativeBinomial, Poisson
 from ._commands import Epca, Glm, flag
 from ._data import Input
-from ._messages import warning
 
-_DEEP = 100  # the noise of a Poisson total is then a tenth of it, at most
-_UNEVEN_TOTALS = 2.0
 FAMILIES: dict[str, tuple[Any, str | None]] = {  # the class, and the flag of its parameter
     "poisson": (families.Poisson, None),
     "binomial": (families.Binomial, "trials"),
@@ -43,14 +39,11 @@ def choose_family(command: Epca | Glm, data: Input) -> tuple[str, float | None]:
     return name, parameter
 
 
-def check_counts(
-    data: Input, family: Family, mask: ArrayLike | None
-) -> Float[np.ndarray, " n"] | None:
-    """For a family of counts, refuse anything but counts and return each sample's total."""
+def check_counts(data: Input, family: Family, mask: ArrayLike | None) -> None:
+    """For a family of counts, refuse anything but counts."""
     if not isinstance(family, Poisson | Binomial | NegativeBinomial):
-        return None
+        return
     used = np.ones(math.prod(data.shape[1:]), bool) if mask is None else np.ravel(mask)
-    totals = []
     for start, batch in data.batches():
         rows = sparse.csr_array(batch.reshape(batch.shape[0], -1).astype(float))
         rows.data[~used[rows.indices] | np.isnan(rows.data)] = 0
@@ -63,20 +56,6 @@ def check_counts(
                 "logarithmic ones. For other data, use jcomp epca with --family gaussian or "
                 "--family gamma."
             )
-        totals.append(rows.sum(1))
-    return np.concatenate(totals)
-
-
-def uneven_totals(totals: Float[np.ndarray, " n"]) -> list[str]:
-    """Warn where the samples' sizes differ by far more than their noise explains."""
-    low, middle, high = np.percentile(totals, [10, 50, 90])
-    if middle < _DEEP or high < _UNEVEN_TOTALS * low:
-        return []
-    text = (
-        f"The samples' totals differ: a tenth are below {low:,.0f} and a tenth above {high:,.0f}. "
-        "If that is depth or exposure, --size-factors auto keeps it out of the components."
-    )
-    return [warning("uneven_totals", text)]
 
 
 def _place(data: Input, row: int, column: int) -> str:

@@ -137,10 +137,12 @@ def read_mask(choice: str | None, data: Input) -> Bool[np.ndarray, "..."] | None
     return np.nan_to_num(values).reshape(data.shape[1:]) != 0
 
 
-def read_size_factors(choice: str | None, data: Input) -> Float[np.ndarray, " n"] | str | None:
+def read_size_factors(
+    choice: str | None, data: Input, default: str | None = None
+) -> Float[np.ndarray, " n"] | str | None:
     """Return what `--size-factors` asks for, in the order of the samples."""
-    if choice is None or choice == "auto":
-        return choice
+    if choice is None or choice in ("auto", "none"):
+        return None if choice == "none" else choice or default
     path, names = Path(choice), None
     if path.suffix.lower() == ".npy":
         sizes = _read_array(path).ravel()

@@ -11,7 +11,7 @@ from .. import epca, families, plot
 from ._colors import read_colors
 from ._commands import Apply, Epca
 from ._count_parts import before_and_after, numbered, patterns
-from ._counts import FAMILIES, check_counts, choose_family, uneven_totals
+from ._counts import FAMILIES, check_counts, choose_family
 from ._data import Input, check_size, read_mask, read_size_factors
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
@@ -42,9 +42,11 @@ def run(command: Epca) -> Result:
         )
     _check_size(command, data)
     check_output(command, data, {"denoised": data.shape[1:]} if command.denoised else {})
-    mask, sizes = read_mask(command.mask, data), read_size_factors(command.size_factors, data)
+    cells = data.about.single_cell and name in ("poisson", "negative-binomial")
+    mask = read_mask(command.mask, data)
+    sizes = read_size_factors(command.size_factors, data, "auto" if cells else None)
     read_colors(command, data)  # a fault in them is better met before the fit
-    totals = check_counts(data, family, mask)
+    check_counts(data, family, mask)
 
     if option is not None and parameter is None:
         announce("Estimating theta")
@@ -57,10 +59,13 @@ def run(command: Epca) -> Result:
     result = describe(command, model, data, sizes, in_sample=True)
     result.model = model
     result.warnings[:0] = info.warnings
-    if sizes is None and totals is not None and name != "binomial":
-        result.warnings += uneven_totals(totals)
     noise = name if option is None else f"{name}, {option.replace('_', ' ')} {parameter:.4g}"
     result.findings = [_verdict(info, command.rank), f"Noise model: {noise}."]
+    if cells and command.size_factors is None:
+        result.findings.append(
+            "These are single cells, so each one's total is its size factor. To keep depth in the "
+            "components, set --size-factors none."
+        )
     result.summary |= {"family": name} | ({option: parameter} if option else {}) | _summary(info)
     result.components = {"mean": np.asarray(model.mean)} | numbered("component", model.components)
     result.components |= numbered("direction", _unit_directions(model))

@@ -16,9 +16,10 @@ from ._checkpoints import Checkpoints
 from ._colors import Colors, grouped, read_colors
 from ._commands import Apply, Glm
 from ._count_parts import before_and_after, numbered, patterns
-from ._counts import FAMILIES, check_counts, choose_family, uneven_totals
-from ._covariates import Covariates
+from ._counts import FAMILIES, check_counts, choose_family
+from ._covariates import as_array, as_table, effect_names, read_covariates
 from ._data import Input, check_size, read_mask, read_size_factors
+from ._known import Known
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
 from ._parts import component_section
@@ -43,14 +44,17 @@ def run(command: Glm) -> Result:
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
     family = family_type() if parameter is None else family_type(parameter)
-    mask, sizes = read_mask(command.mask, data), read_size_factors(command.size_factors, data)
-    covariates = Covariates.read(command, data)
-    _check_size(command, data, len(covariates.names))
+    mask = read_mask(command.mask, data)
+    sizes = read_size_factors(command.size_factors, data, "auto")
+    columns = read_covariates(command, data)
+    numbers = as_array(columns)
+    _check_size(command, data, columns)
     read_colors(command, data)  # a fault in them is better met before the fit
-    totals = check_counts(data, family, mask)
+    check_counts(data, family, mask)
     poses = Plan.of(command, data).build() if command.posed else None
     check_output(command, data, stacks_wanted(command, poses, data))
-    resume = checkpoints.begin(data, mask, sizes, covariates.values)
+    resume = checkpoints.begin(data, mask, sizes, numbers)
+    covariates = numbers if resume and resume.model.coding is None else as_table(columns)
 
     announce(f"Fitting {plural(data.shape[0], 'sample')}")
     with checkpoints:
@@ -62,7 +66,7 @@ def run(command: Glm) -> Result:
                 transforms=poses,
                 clusters=command.clusters,
                 size_factors=sizes,
-                covariates=covariates.values,
+                covariates=covariates,
                 mask=mask,
                 key=command.seed,
                 max_rank=command.max_rank,
@@ -72,11 +76,9 @@ def run(command: Glm) -> Result:
                 checkpoint=checkpoints.record,
             )
         assert info.survey is not None
-        result = describe(command, model, data, sizes, covariates, info.survey.match)
+        result = describe(command, model, data, sizes, columns, covariates, info.survey.match)
         noise = {} if option is None else {option: float(getattr(model.family, option))}
-        _add_the_fit(result, model, info, {"family": name} | noise, covariates)
-    if sizes is None and totals is not None and name != "binomial" and model.transforms is None:
-        result.warnings += uneven_totals(totals)
+        _add_the_fit(result, model, info, {"family": name} | noise)
     result.checkpoints = checkpoints
     result.warnings += checkpoints.warnings + checkpoints.others()
     return result
@@ -94,14 +96,15 @@ def describe(
     model: glm.Model,
     data: Input,
     sizes: Any,
-    covariates: Covariates,
+    known: list[Known],
+    covariates: Any,
     match: glm.Match | None = None,
 ) -> Result:
     """Score the samples, unless the fit has, and show a few of them denoised."""
-    given = {"size_factors": sizes, "covariates": covariates.values}
+    given = {"size_factors": sizes, "covariates": covariates}
 
     def of_some(function: Any, counts: np.ndarray, rows: np.ndarray) -> Any:
-        own = {k: v[rows] if isinstance(v, np.ndarray) else v for k, v in given.items()}
+        own = jax.tree.map(lambda x: x[rows] if isinstance(x, np.ndarray) else x, given)
         return function(model, counts, **own)
 
     colors = read_colors(command, data)
@@ -129,7 +132,7 @@ def describe(
         result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in counts)}.")
         colors = colors or Colors("cluster", {"groups": columns["cluster"]})
     result.sections += score_sections(scores, data, text, colors)
-    result.sections += _mixing(scores, covariates)
+    result.sections += _mixing(scores, known)
     denoise = partial(of_some, glm.denoise)
     result.sections.append(before_and_after(data, denoise, model.mask, scores))
     makers = {
@@ -141,22 +144,21 @@ def describe(
     return result
 
 
-def _check_size(command: Glm, data: Input, covariates: int) -> None:
+def _check_size(command: Glm, data: Input, columns: list[Known]) -> None:
     """Each feature has a system of equations, however sparse the samples are."""
     n, p = data.shape[0], math.prod(data.shape[1:])
     most = glm.default_max_rank(bool(command.posed or command.clusters))
     rank = min(n, p, command.max_rank or most if command.rank is None else command.rank)
-    entries = p * (1 + covariates + rank) ** 2
+    covariates = sum(1 if each.numeric else len(set(each.labels)) for each in columns)
+    entries = p * (1 + covariates + rank) * (4 + covariates)
     way_out = "set a lower --rank, use fewer features"
     check_size(f"A fit of {p:,} features at rank {rank}", entries, command, way_out)
     check_memory(command, getattr(data.source, "nbytes", 0), 4 * (4 * entries + 8 * n * rank))
 
 
-def _add_the_fit(
-    result: Result, model: glm.Model, info: glm.Info, noise: dict[str, Any], covariates: Covariates
-) -> None:
+def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[str, Any]) -> None:
     assert info.survey is not None
-    result.model, result.metadata = model, {"covariates": covariates.coding}
+    result.model = model
     result.warnings[:0] = info.warnings
     steps, dispersion = (
         f"{plural(int(info.steps), 'step')} beyond its start",
@@ -167,20 +169,25 @@ def _add_the_fit(
     result.findings[:0] = [
         f"The fit of {plural(model.rank, 'component')} {outcome}.",
         f"Noise model: {noise['family']}{parameters}.",
-        *(
-            f"Covariate: {name}, as {plural(len(levels), 'label') if levels else 'a number'}."
-            for name, levels in covariates.coding
-        ),
+        *(f"Covariate: {name}, as {_kind(*coded)}." for name, *coded in model.coding or ()),
+        *["Each sample's size was inferred, and is kept out of the scores."]
+        * (model.size_factors == "auto"),
     ]
     result.summary |= noise | {"converged": bool(info.converged), "steps": int(info.steps)}
     result.summary |= {"dispersion": dispersion, "size_factors": model.size_factors}
-    result.components = _arrays(model, covariates.names)
-    result.sections += _model_sections(model, result, covariates.names)
+    result.components = _arrays(model, effect_names(model))
+    result.sections += _model_sections(model, result, effect_names(model))
     text = (
         f"The fit {outcome}. What it leaves has {dispersion:.3g} times the noise model's variance; "
         "near 1, the model fits."
     )
     result.sections.append(Section("Convergence", text, [plot.convergence(info)]))
+
+
+def _kind(levels: Any, slope: Any) -> str:
+    if levels and slope:
+        return f"a number, with an effect for each of its {len(levels)} values"
+    return plural(len(levels), "label") if levels else "a number"
 
 
 def _arrays(model: glm.Model, effects: list[str]) -> dict[str, np.ndarray]:
@@ -226,16 +233,16 @@ def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> lis
     return sections
 
 
-def _mixing(scores: np.ndarray, covariates: Covariates) -> list[Section]:
+def _mixing(scores: np.ndarray, columns: list[Known]) -> list[Section]:
     """Show the first scores by each covariate."""
-    if not covariates.columns or not scores.size:
+    if not columns or not scores.size:
         return []
     figures = [
-        plot.scores(scores, groups=grouped(column.labels))
-        if levels
-        else plot.scores(scores, values=column.values)
-        for column, (_, levels) in zip(covariates.columns, covariates.coding, strict=True)
+        plot.scores(scores, values=column.values)
+        if column.numeric
+        else plot.scores(scores, groups=grouped(column.labels))
+        for column in columns
     ]
-    names = ", then by ".join(name for name, _ in covariates.coding)
+    names = ", then by ".join(column.name for column in columns)
     text = f"The first scores, coloured by {names}. Samples of one kind should be well mixed."
     return [Section("What is left of the covariates", text, figures)]

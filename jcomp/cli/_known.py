@@ -9,7 +9,7 @@ from .. import io
 from ._commands import Command
 from ._data import Input
 
-_MOST_LABELS = 10  # whole numbers with no more values than this are labels, such as batches
+_MOST_LABELS = 10  # whole numbers with no more values than this are shown as labels
 
 
 class Known(NamedTuple):

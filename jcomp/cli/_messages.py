@@ -24,10 +24,10 @@ def worded(message: object, command: Command | None, names: Sequence[str] | None
         return str(message)
     flags = vars(command) | vars(command.reading)
     sized, choices = flags.get("size_factors"), dict[str, str | None](_CHOICES)
-    if message.code == "overdispersed":  # the command's negative binomial estimates its own theta
+    if message.code in ("overdispersed", "uneven_totals"):  # the command estimates theta itself
         tried = flags.get("family") == "negative-binomial"
         choices["family"] = None if tried else "--family negative-binomial"
-        choices["size_factors"] = None if sized else "--size-factors auto"
+        choices["size_factors"] = "--size-factors auto" if sized in (None, "none") else None
     else:
         choices["family"] = "use --family poisson"
         choices["size_factors"] = (

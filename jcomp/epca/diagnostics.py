@@ -14,6 +14,7 @@ from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_ca
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
 _WILD = 3  # times the family's noise: a feature that is noisy by itself
 _COARSE = 0.03
+_MOSTLY = 0.5
 _LOGARITHM = "if it is the logarithm of the mean that has low rank, use jcomp's glm"
 
 
@@ -64,6 +65,8 @@ class Info(PyTree):
         valid: False if the data was outside the family's bounds or infinite, which under `jit`
             cannot raise an error.
         bright: `shape`: the features so much brighter than the signal that they were treated apart.
+        along_mean: `(rank,)`: for counts without sizes, each direction's squared cosine with the
+            mean, after whitening. It is near 1 for one that measures the samples' totals.
         noise: A `Noise`; None from `fit_steerable`, which takes the family at its word.
     """
 
@@ -81,6 +84,7 @@ class Info(PyTree):
     passes: Int[Array, "..."]
     valid: Bool[Array, "..."]
     bright: Bool[Array, "..."] | None = None
+    along_mean: Float[Array, "..."] | None = None
     noise: Noise | None = None
     _unbounded: bool = static(default=True)  # counts, which a negative binomial might suit
 
@@ -89,7 +93,7 @@ class Info(PyTree):
         """What is amiss, if anything. Outside `jit`, `fit` also issues these as warnings."""
         if np.ndim(self.valid):
             return of_each_fit(self)
-        return [*self._of_values(), *self._of_noise(), *self._of_search()]
+        return [*self._of_values(), *self._of_noise(), *self._of_totals(), *self._of_search()]
 
     def _of_values(self) -> Iterator[Advice]:
         yield from advice_on_values(self.valid, self.fractional)
@@ -130,6 +134,15 @@ class Info(PyTree):
                 "themselves far more than the family allows. The fit took that for noise.",
                 "if they are faulty, leave them out with {mask}",
                 code="noisy_features",
+            )
+
+    def _of_totals(self) -> Iterator[Advice]:
+        if self.along_mean is not None and np.max(np.asarray(self.along_mean), initial=0) > _MOSTLY:
+            yield Advice(
+                f"Component {np.argmax(np.asarray(self.along_mean)) + 1}, counting from 1, is "
+                "mostly the samples' total. The data cannot tell whether that is signal or size.",
+                "if it is depth or exposure, take it out with {size_factors:size_factors='auto'}",
+                code="uneven_totals",
             )
 
     def _of_search(self) -> Iterator[Advice]:

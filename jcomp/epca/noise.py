@@ -89,7 +89,9 @@ class Lines(PyTree):
         plain = outside * (1 + self.ratio * leverage)  # what unit noise would leave
         left = jnp.maximum(jnp.clip(plain, left - self.rounding, left + self.rounding), 0)
         usual = 1 - (used - inverses).sum() / jnp.maximum(self.counts.sum(), 1)
-        rest = (outside - _RESOLVED) ** 2 / jnp.maximum(left, 1e-3 * outside)
+        # The others' noise tilts a line's own component, which is no sign that they predict it.
+        own = jnp.maximum(outside - _RESOLVED - self.ratio * inverse, 0)
+        rest = own**2 / jnp.maximum(left, 1e-3 * outside)
         unpredicted = usual / jnp.maximum(inverse + rest, 1e-30)
         lone = (unpredicted + self.ratio) * inverse > _LONE * leverage
         noise = jnp.where(lone | wary, unpredicted, left / outside)

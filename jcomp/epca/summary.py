@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from .._counts.moments import FeatureMoments
 from ..families import NegativeBinomial, Poisson
-from ..linalg import safe_divide, safe_sqrt
+from ..linalg import matmul, safe_divide, safe_sqrt
 from .bright import dimmed, find_bright, ordinary_level
 from .diagnostics import Info
 from .model import Model
@@ -44,13 +44,17 @@ def summarize(
         outlier_limit=record.pop("outlier_limit", jnp.zeros((), noise.dtype)),
     )
     signal = (live * (moments.variance - moments.noise * moments.inflation)).sum()
+    unbounded = isinstance(design.family, Poisson | NegativeBinomial)
+    mean = safe_divide(moments.mean, safe_sqrt(noise)) * ~find_bright(noise)
+    along = safe_divide(matmul(mean, spikes.vectors) ** 2, (mean**2).sum()) * (spikes.sizes > 0)
     info = Info(
+        along_mean=along[:rank] if unbounded and design.sizing == "none" else None,
         rank=(variances > 0).sum(),
         explained=safe_divide(variances, jnp.maximum(signal, variances.sum())),
         squared_cosines=cosines,
         fractional=moments.fractional * design.noise._discrete,
         valid=moments.valid,
-        _unbounded=isinstance(design.family, Poisson | NegativeBinomial),
+        _unbounded=unbounded,
         bright=find_bright(noise).reshape(design.shape),
         **record,
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._base.control import join_and_sum
-from .._base.pytree import PyTree
+from .._base.pytree import PyTree, static
 from .._base.sizes import chunk_entries
 from .._counts import Counts
 
@@ -25,6 +25,7 @@ class Chunk(PyTree):
     sizes: Float[Array, " n"]  # 0 for a sample that does not count
     weights: Float[Array, " n"]  # likewise
     known: Float[Array, "n i"]  # 1 and the covariates
+    complete: bool = static()  # known to have nothing missing
 
     @property
     def counted(self) -> Bool[Array, " n"]:
@@ -62,6 +63,7 @@ def over_chunks(
             sizes=jnp.where(places < n, counts.sizes[at], 0),
             weights=jnp.where(places < n, counts.weights[at], 0),
             known=known[at],
+            complete=missing is None,
         )
         return function(chunk, jax.tree.map(lambda leaf: leaf[at], rows))
 

@@ -85,8 +85,8 @@ def _table(covariates: Any) -> dict[str, np.ndarray]:
     if is_traced(covariates):
         raise ValueError("Traced covariates must be (n, c) numbers, or glm.encode_labels' columns.")
     if isinstance(covariates, Mapping) or hasattr(covariates, "columns"):
-        table = {str(name): np.asarray(covariates[name]) for name in covariates.keys()}  # noqa: SIM118
-    elif (values := np.asarray(covariates)).ndim == 2:
+        table = {str(name): _values(column) for name, column in covariates.items()}
+    elif (values := _values(covariates)).ndim == 2:
         table = {str(place): column for place, column in enumerate(values.T)}
     else:
         table = {"covariates": values}
@@ -96,6 +96,13 @@ def _table(covariates: Any) -> dict[str, np.ndarray]:
         checks.shaped(values, (None,), _FORMS)
     # Numbers that shared an array with text are objects.
     return {k: _unboxed(x) if x.dtype == object else x for k, x in table.items()}
+
+
+def _values(column: Any) -> np.ndarray:
+    """Return an array. The values of a categorical column of pandas are labels, even as numbers."""
+    values = np.asarray(column)
+    categorical = str(getattr(column, "dtype", "")) == "category"
+    return np.array(_texts("covariates", values)) if categorical else values
 
 
 def _unboxed(values: np.ndarray) -> np.ndarray:

@@ -93,7 +93,8 @@ class PlainElbo(Elbo):
 
     def annealed(self, step: Any) -> tuple[Self, Any, Any]:
         """Take no count for an outlier while the rates may be far off, and choose no centre."""
-        elbo, final, new = self, True, False
+        final: Any = True
+        elbo, new = self, False
         if self.limit is not None:
             limit = jnp.maximum(self.limit, self.information * 4.0 ** (1 - step))
             elbo, final = elbo.replace(limit=limit), (limit == self.limit).all()
@@ -107,7 +108,7 @@ class PlainElbo(Elbo):
         """Keep each entry's slope and weight, and the root of its cost."""
         seen = data.observed & self.used[None] & data.counted[:, None]
         value, *terms = self.family._elbo_terms(data.counts, *self._log_rates(data, rows))
-        cost, share, root = -value, 1, 0 * value
+        cost, share, root = -value, jnp.ones_like(value), jnp.zeros_like(value)
         if self.limit is not None:
             cost, share = softened(cost, self.limit[None])
             root = safe_sqrt(jnp.minimum(-value, self.limit[None]))

@@ -7,13 +7,14 @@ would show. In each cluster the factors have one posterior for all the poses.
 """
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._base.control import transposed
+from .._base.control import transposed, unless_idle
 from .._base.pytree import PyTree
 from .._counts import Counts
 from .._poses import Poses, poses_of
@@ -36,6 +37,20 @@ class Frames(PyTree):
     chunk: Chunk
     totals: Float[Array, " n"]
     correlations: Float[Array, "n c j l"]
+    seen: Float[Array, "n p"] | None  # each frame's own usable pixels, if any can be missing
+
+
+class Posterior(PyTree):
+    """What each pose would mean for a frame."""
+
+    joint: Float[Array, "n c l"]  # its log-likelihood
+    fluxes: Float[Array, "n c l"]  # the flux's mean
+
+    @property
+    def amounts(self) -> tuple[Float[Array, "n c l"], Float[Array, "n c l"]]:
+        """Each pose's probability, and that times the flux."""
+        posterior = jax.nn.softmax(self.joint)
+        return posterior, posterior * self.fluxes
 
 
 def filters_of(basis: Float[Array, "c m j"], poses: Poses) -> Float[Array, "f t q"]:
@@ -105,6 +120,7 @@ class PosedElbo(Elbo):
             chunk=chunk.replace(counts=counts),
             totals=counts.sum(1),
             correlations=self.poses.by_member(slots).reshape(len(counts), c, j, -1),
+            seen=None if chunk.complete else chunk.observed * self.poses.usable[None],
         )
 
     def initial_rows(self, data: Frames) -> Rows:
@@ -119,8 +135,10 @@ class PosedElbo(Elbo):
             return rows
         loadings, totals = self.loadings.columns[..., 1:], data.totals[:, None, None, None]
         powers = jnp.concatenate([self.loadings.columns, loadings**2], -1)
-        shown = self._shown(jnp.moveaxis(jnp.exp(self.basis[..., :1]) * powers, -1, 0))
-        means, squares = jnp.split(safe_divide(shown[1:], shown[:1]).swapaxes(0, 1)[None], 2, 2)
+        images = (jnp.exp(self.basis[..., :1]) * powers).swapaxes(1, 2)
+        shown = self._shown(jax.lax.collapse(images, 0, 2)[None], data.seen)
+        shown = shown.reshape(len(shown), *images.shape[:2], -1)
+        means, squares = jnp.split(safe_divide(shown[:, :, 1:], shown[:, :, :1]), 2, 2)
         gradients = data.correlations[:, :, rows.known :] - totals * means
         steps = gradients / (1 + totals * jnp.maximum(squares - means**2, 0))
         posterior = jax.nn.softmax(self._joint(data, rows)[0] + (steps * gradients).sum(2) / 2)
@@ -129,22 +147,29 @@ class PosedElbo(Elbo):
         return Rows.of(rows.design[..., : rows.known], factors * damping)
 
     def evaluate(self, data: Frames, rows: Rows) -> Evaluation:
-        """Keep each pose's probability, and that times the flux's mean in it."""
+        """Keep what each pose would mean."""
         joint, fluxes, *shape = self._joint(data, rows)
         posterior, peak = jax.nn.softmax(joint), jax.nn.logsumexp(joint, -1)
         return Evaluation(
             value=peak - math.log(joint.shape[-1]) - rows.divergence(),
             magnitude=abs(peak) + abs(data.correlations[:, :, 0, 0]),
             shape=jnp.stack([(posterior * each).sum(-1) for each in shape], -1),
-            details=(posterior, posterior * fluxes),
+            details=Posterior(joint=joint, fluxes=fluxes),
         )
+
+    def tempered(self, evaluation: Evaluation, lead: Any) -> Evaluation:
+        """Scale the log-likelihoods."""
+        joint = evaluation.details.joint
+        gap = joint.max(-1, keepdims=True) - joint.mean(-1, keepdims=True)
+        joint /= jnp.maximum(jax.lax.stop_gradient(gap) / lead, 1)
+        return evaluation.replace(details=evaluation.details.replace(joint=joint))
 
     def newton_step(
         self, data: Frames, rows: Rows, evaluation: Evaluation
     ) -> tuple[Rows, Float[Array, "n c"]]:
         """Allow for the flux's following the factors."""
-        posterior, fluxes = evaluation.details
-        weights = self._exposed(fluxes) * self._rates(rows)
+        posterior, fluxes = evaluation.details.amounts
+        weights = self._exposed(fluxes, data.seen) * self._rates(rows)
         found = (posterior[:, :, None] * data.correlations[:, :, rows.known :]).sum(-1)
         slopes = found - einsum("ncm,cmk->nck", weights, self.loadings.columns[..., 1:])
         slopes = jnp.pad(slopes - rows.factors, [(0, 0), (0, 0), (1, 0)])
@@ -156,24 +181,23 @@ class PosedElbo(Elbo):
 
     def statistics(self, data: Frames, rows: Rows, evaluation: Evaluation) -> dict[str, Array]:
         """Return the gradient in the filters, and the curvature at each latent pixel."""
-        posterior, fluxes = (rows.responsibility[..., None] * each for each in evaluation.details)
+        posterior, fluxes = (
+            rows.responsibility[..., None] * each for each in evaluation.details.amounts
+        )
         amounts = jax.lax.collapse(rows.design[..., None] * posterior[:, :, None], 1, 3)
         slots = self.poses.by_slot(amounts).transpose(2, 1, 0, 3)
-        if self._alike:
-            fluxes = fluxes.sum(0, keepdims=True)
-        design, variances = rows.design[: len(fluxes)], jnp.exp(rows.log_var[: len(fluxes)])
+        exposed = self._exposed(fluxes, data.seen, together=self._alike)
+        design, variances = rows.design[: len(exposed)], jnp.exp(rows.log_var[: len(exposed)])
         products = jax.vmap(newton.products, (1, 1, None))(design, variances, variances.shape[-1])
         return {
             "filters": self.poses.accumulate(slots, data.chunk.counts),
-            "curvature": einsum(
-                "ctn,ncm->ctm", products, self._exposed(fluxes) * self._rates(rows)
-            ),
+            "curvature": einsum("ctn,ncm->ctm", products, exposed * self._rates(rows)),
             "usage": posterior.sum(0),
         }
 
     def pose(self, data: Frames, rows: Rows, evaluation: Evaluation) -> tuple[Array, Array, Array]:
         """Return the flux as the size."""
-        posterior, fluxes = evaluation.details
+        posterior, fluxes = evaluation.details.amounts
         probability, pose = self.poses.best(self.poses.by_slot(posterior))
         return pose, probability, fluxes.sum(-1) * data.chunk.counted[:, None]
 
@@ -184,7 +208,7 @@ class PosedElbo(Elbo):
             frames = self.poses.frames.gather(rates.T).swapaxes(1, 2)
             return self.poses.render(frames, self.poses.by_slot(amounts).transpose(2, 1, 0, 3))
 
-        amounts = rows.posterior[..., None] * self.evaluate(data, rows).details[1]
+        amounts = rows.posterior[..., None] * self.evaluate(data, rows).details.amounts[1]
         if self._alike:
             return jnp.maximum(projected(self._rates(rows)[0], amounts), 0)
         pairs = self._rates(rows), amounts[:, None]
@@ -209,7 +233,7 @@ class PosedElbo(Elbo):
 
     def _joint(self, data: Frames, rows: Rows) -> tuple[Array, ...]:
         """Return each pose's log-likelihood, the flux's mean in it, and the shape's two terms."""
-        shown = jnp.maximum(self._shown(self._rates(rows)), math.exp(_DARK))
+        shown = jnp.maximum(self._shown(self._rates(rows), data.seen), math.exp(_DARK))
         n, totals = len(data.totals), data.totals[:, None]
         logs = jax.lax.collapse(jnp.log(shown), 1)
         terms = self.flux._elbo_terms(totals, logs + data.chunk.log_sizes[:, None], 0)
@@ -220,15 +244,32 @@ class PosedElbo(Elbo):
         joint = (rows.design[..., None] * data.correlations).sum(2) + value
         return joint, expected / shown, *shape
 
-    def _exposed(self, amounts: Float[Array, "n c l"]) -> Float[Array, "n c m"]:
-        """Give each pose's amount to the latent pixels that it shows."""
-        slots = self.poses.by_slot(jax.lax.collapse(amounts, 0, 2)).transpose(1, 2, 0)
-        windows = slots.sum(1, keepdims=True) if self.poses.one_window else slots
-        ones = jnp.ones(self.filters.shape[::2], amounts.dtype)
-        return self.poses.exposure(ones, windows).T.reshape(*amounts.shape[:2], -1)
+    def _exposed(
+        self, amounts: Float[Array, "n c l"], seen: Array | None = None, together: bool = False
+    ) -> Float[Array, "b c m"]:
+        """Give each pose's amount to the latent pixels that it shows, for each frame or for all."""
+        poses = self.poses
 
-    def _shown(self, rates: Float[Array, "n c m"]) -> Float[Array, "n c l"]:
+        def with_gaps(amounts: Array, seen: Array) -> Float[Array, "c m"]:
+            canvas = poses.accumulate(poses.by_slot(amounts).transpose(2, 1, 0, 3), seen)
+            return poses.frames.scatter(canvas.swapaxes(1, 2)).T
+
+        def whole() -> Array:
+            given = amounts.sum(0, keepdims=True) if together else amounts
+            slots = poses.by_slot(jax.lax.collapse(given, 0, 2)).transpose(1, 2, 0)
+            windows = slots.sum(1, keepdims=True) if poses.one_window else slots
+            ones = jnp.ones(self.filters.shape[::2], amounts.dtype)
+            return poses.exposure(ones, windows).T.reshape(*given.shape[:2], -1)
+
+        if seen is None:
+            return whole()
+        groups = (amounts[None], seen[None]) if together else (amounts[:, None], seen[:, None])
+        gaps = (seen != poses.usable[None]).any()
+        return unless_idle(gaps, lambda: jax.lax.map(lambda x: with_gaps(*x), groups), whole)
+
+    def _shown(self, rates: Float[Array, "b c m"], seen: Array | None) -> Float[Array, "n c l"]:
         """Add up the rates that each pose shows: `_exposed` transposed."""
         image = jax.ShapeDtypeStruct((1, len(self.poses.usable)), rates.dtype)
         f, _, _, s = jax.eval_shape(self.poses.correlate, self.filters, image).shape
-        return transposed(self._exposed, (*rates.shape[:2], f * s), rates)
+        shape = len(rates if seen is None else seen), rates.shape[1], f * s
+        return transposed(partial(self._exposed, seen=seen, together=len(rates) == 1), shape, rates)

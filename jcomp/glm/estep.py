@@ -115,6 +115,10 @@ class Elbo(PyTree, abc.ABC):
     def expected(self, data: Any, rows: Rows) -> Float[Array, "n p"]:
         """Return the posterior mean of the expected counts."""
 
+    def tempered(self, evaluation: Evaluation, lead: Any) -> Evaluation:
+        """Flatten each posterior over poses, until the best leads the average by these nats."""
+        return evaluation
+
     def improved(self, data: Any, rows: Rows) -> tuple[Rows, Evaluation]:
         """Try one step for each sample, and keep it where it does not lower the ELBO."""
         evaluation = self.evaluate(data, rows)

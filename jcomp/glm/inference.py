@@ -141,7 +141,8 @@ def align(
 ) -> Float[Array, "n ..."]:
     """Return the counts in the latent frame, with their most likely pose undone.
 
-    Latent pixels that a frame does not show, or shows through the mask, take the expected counts.
+    Latent pixels that a frame does not show, or shows through the mask or a NaN, take
+    the expected counts.
 
     Args:
         model: A model with transformations.
@@ -257,7 +258,7 @@ def _align(counts: Counts, model: Model, rows: Rows, found: Match) -> Float[Arra
         design, found = part
         table, owned = transforms._select(found.index), jax.nn.one_hot(found.cluster, len(basis))
         back = table.scatter_each(chunk.counts * used)
-        seen = table.scatter_each(jnp.ones_like(chunk.counts) * used)
+        seen = table.scatter_each(jnp.ones_like(chunk.counts) * used * chunk.observed)
         logs = einsum("ncj,cmj->nm", design * owned[..., None].astype(design.dtype), basis)
         unseen = jnp.maximum(1 - seen, 0) * found.sizes[:, None] * jnp.exp(logs)
         return back / jnp.maximum(seen, 1) + unseen, None

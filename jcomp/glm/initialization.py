@@ -64,7 +64,8 @@ def from_logarithms(
 
     passes = np.arange(_ITERATIONS if options.rank else 0)
     sums = repeat(lambda sums, _: multiplied(sums)[1], sums, passes)
-    state = _first_state(model, logs, *multiplied(sums), options)
+    found, sums = multiplied(sums)
+    state = _first_state(model, logs, found, sums, options)
 
     def step(state: State, _: Any) -> State:
         return take(state, lambda: advance(samples, model, state))

@@ -3,9 +3,9 @@
 With one seed a cluster, two often fall in the same class. So there are twice as many, and after
 each round the half that is least missed gives way to twins of the others, which EM may part.
 
-Off center, an image cannot reach the frames at one end of the set. A sharp one then grows a second
-copy of itself for them, after which the poses look evenly used. Only the likelihood shows that, so
-moves of one pixel are tried too.
+Off center, an image cannot reach the frames at one end of the set, and a sharp one would grow a
+second copy of itself for them. So the poses are annealed as TCA's are, and the image is centered
+after each of those steps. Then moves of one pixel are tried.
 """
 
 from functools import partial
@@ -35,6 +35,7 @@ from .steps import advance, expect
 _ROUNDS, _STEPS = 3, 8  # with twice the clusters
 _SETTLING = 24  # steps at rank 0, and as many with the components
 _CENTERING = 4  # steps between moves to the center
+_LEADS = np.geomspace(2, 10, _STEPS - 1)  # nats, by which annealing lets the best pose lead
 _FIRST_SHAPE = 2.0  # of the flux
 _LEAST_GAIN = 10  # nats, that a move must gain
 
@@ -47,11 +48,12 @@ def from_frames(
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
     state = _seeds(model, known, samples.sum(_frames, numbers))
 
-    def stage(state: State, steps: int, prepare: Any, learning: Any) -> State:
+    def stage(state: State, steps: int, prepare: Any, learning: Any, leads: Any = np.inf) -> State:
         def step(state: State, plan: tuple) -> State:
-            return take(state, lambda: advance(samples, model, prepare(state, plan[0]), plan[1]))
+            return take(state, lambda: advance(samples, model, prepare(state, plan[0]), *plan[1:]))
 
-        return repeat(step, state, (np.arange(steps), np.broadcast_to(learning, steps)))
+        rows = np.broadcast_to(learning, steps), np.full(steps, leads, samples.dtype)
+        return repeat(step, state, (np.arange(steps), *rows))
 
     transforms = model.transforms
     assert transforms is not None
@@ -60,13 +62,16 @@ def from_frames(
 
     def recentered(state: State, step: Any) -> State:
         due = step % _CENTERING == _CENTERING - 1
-        return branch(due, lambda: centered(model, state, step // _CENTERING), lambda: state)
+        return branch(
+            due, lambda: centered(model, state, step // _CENTERING % 2 == 0), lambda: state
+        )
 
     def settled(state: State, step: Any) -> State:
-        if not bounded:
-            return recentered(state, step)
-        late = partial(shifted, samples, model, state, step)
-        return branch(step >= _STEPS, late, lambda: recentered(state, step))
+        early = partial(
+            branch, step > 0, lambda: centered(model, state, step >= _CENTERING), lambda: state
+        )
+        late = partial(shifted, samples, model) if bounded else recentered
+        return branch(step < _STEPS, early, lambda: late(state, step))
 
     def renewed(state: State, step: Any) -> State:
         due, state = (step > 0) & (step % _STEPS == 0), recentered(state, step)
@@ -83,7 +88,9 @@ def from_frames(
     learning = np.arange(_SETTLING) >= _CENTERING
     if clusters > 1:
         state = _thinned(stage(state, _ROUNDS * _STEPS, renewed, True))
-    state = stage(state, _SETTLING, settled, learning)
+    leads = np.full(_SETTLING, np.inf)
+    leads[: len(_LEADS)] = _LEADS if clusters == 1 else np.inf  # a mixture's seeds are sharp by now
+    state = stage(state, _SETTLING, settled, learning, leads)
     return (
         stage(_widened(model, state, key, rank), _SETTLING, refreshed, learning) if rank else state
     )
@@ -206,9 +213,9 @@ def _best_rows(state: State, fresh: Rows) -> State:
 
 
 @compiled
-def centered(model: Model, state: State, attempt: Any) -> State:
-    """Center each latent image. Successive attempts alternate between two ways to do so."""
-    transforms, sure = model.transforms, attempt % 2 == 0
+def centered(model: Model, state: State, sure: Any) -> State:
+    """Center each latent image on the average pose or, if they are `sure`, so that all fit."""
+    transforms = model.transforms
     assert transforms is not None
 
     def one(basis: Float[Array, "m j"], usage: Float[Array, " l"]) -> Array:
@@ -224,7 +231,8 @@ def centered(model: Model, state: State, attempt: Any) -> State:
 def shifted(samples: Samples, model: Model, state: State, attempt: Any) -> State:
     """Try the next of the moves by one pixel, and keep it for the clusters that gain."""
     params = _shifted(model, state.params, attempt)
-    rows, _ = samples.collect_and_sum(expect, model, params, ByRow(rows=state.rows), padded=True)
+    given = model, params, ByRow(rows=state.rows), np.array(np.inf, samples.dtype)
+    rows, _ = samples.collect_and_sum(expect, *given, padded=True)
     return _kept(state, params, rows)
 
 

@@ -125,7 +125,7 @@ def _check_family(family: Any, posed: bool) -> None:
         raise ValueError(Advice(cause, "{family:use families.Poisson()}"))
 
 
-def _covariate_sums(counts: Counts, before: Float[Array, "3 c"]) -> Float[Array, "3 c"]:
+def _covariate_sums(counts: Counts, before: Any) -> Float[Array, "3 c"]:
     """Add up the covariates' powers 0, 1 and 2, about the mean that some sums `before` give."""
     assert counts.covariates is not None
     values = counts.covariates - safe_divide(before[1], before[0])[None]
@@ -138,8 +138,8 @@ def _covariate_sums(counts: Counts, before: Float[Array, "3 c"]) -> Float[Array,
 def _template(
     moments: FeatureMoments,
     transforms: Transforms | None,
-    first: Float[Array, "3 c"],
-    second: Float[Array, "3 c"],
+    first: Any,
+    second: Any,
     coding: Coding | None,
     groups: tuple[int, ...],
 ) -> Model:

@@ -84,11 +84,11 @@ def propose(
     model: Model, params: Params, rows: Rows, statistics: dict[str, Array], starting: Any
 ) -> tuple[Params, Params, Expansion]:
     """Return the parameters with their new limits, where a Newton step leads, and an expansion."""
-    assert params.log_strength is not None
-    assert params.log_uncertainty is not None
     if params.log_limit is not None:
         limit = tails.lowered(params.log_limit, statistics["roots"], statistics["seen"])
         params = params.replace(log_limit=limit)
+    assert params.log_strength is not None
+    assert params.log_uncertainty is not None
     basis, known, used = params.basis[0], rows.known, model.used.reshape(-1, 1)
     loadings, log_uncertainty = basis[:, known:], params.log_uncertainty[0]
     curvature = newton.Curvature.of(statistics["curvature"].T, basis.shape[1], loadings.shape[1])

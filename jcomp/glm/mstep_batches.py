@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._base.control import scan, where
+from .._base.control import scan
 from .._base.pytree import PyTree
 from ..linalg import einsum, inverse_cholesky, matmul, safe_divide
 from .batches import CENTER_STRENGTH, PSEUDOCOUNT, Labels, Mixture

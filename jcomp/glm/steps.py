@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, elementwise
@@ -49,15 +50,21 @@ class Trial(PyTree):
     history: History | None
 
 
-def advance(samples: Samples, model: Model, state: State, starting: Any = False) -> State:
-    """Make one round. While `starting`, the objective itself may still be learned."""
-    return concluded(model, state, attempt(samples, model, state), starting)
+def advance(
+    samples: Samples, model: Model, state: State, starting: Any = np.False_, lead: Any = None
+) -> State:
+    """Make one round. While `starting`, the objective itself may still be learned.
+
+    With a `lead`, the poses' posterior is tempered until the best leads the average by these nats.
+    """
+    return concluded(model, state, attempt(samples, model, state, lead), starting)
 
 
-def attempt(samples: Samples, model: Model, state: State) -> Trial:
+def attempt(samples: Samples, model: Model, state: State, lead: Any = None) -> Trial:
     """Try the proposed step, in one pass over the counts."""
     params, rows, history = _tried(model, state)
-    rows, sums = samples.collect_and_sum(expect, model, params, ByRow(rows=rows), padded=True)
+    lead = np.array(np.inf, samples.dtype) if lead is None else lead
+    rows, sums = samples.collect_and_sum(expect, model, params, ByRow(rows=rows), lead, padded=True)
     return Trial(params=params, rows=rows, sums=sums, history=history)
 
 
@@ -93,12 +100,14 @@ def _unguarded(counts: Counts, model: Model, params: Params, rows: Rows) -> tupl
         jnp.concatenate([known, rows.factors], -1),
         elbo_of(model, params).constant(counts),
     )
-    return expect(counts, model, params, rows.replace(design=design, constant=constant), False)
+    return expect(
+        counts, model, params, rows.replace(design=design, constant=constant), np.inf, False
+    )
 
 
 @elementwise
 def expect(
-    counts: Counts, model: Model, params: Params, rows: Rows, guarded: bool = True
+    counts: Counts, model: Model, params: Params, rows: Rows, lead: Any, guarded: bool = True
 ) -> tuple[Rows, dict]:
     """Improve one batch's rows, and gather what the features need of them."""
     elbo = elbo_of(model, params)
@@ -107,7 +116,7 @@ def expect(
         data = elbo.observe(chunk)
         rows, evaluation = (elbo.improved if guarded else elbo.stepped)(data, rows)
         rows = with_responsibilities(rows, params.log_weights, chunk)
-        statistics = elbo.statistics(data, rows, evaluation)
+        statistics = elbo.statistics(data, rows, elbo.tempered(evaluation, lead))
         if params.log_shape is not None:
             statistics["shape"] = (rows.responsibility[..., None] * evaluation.shape).sum((0, 1))
         return rows, statistics

@@ -46,6 +46,7 @@ def group_source(root: Any, options: Options) -> Source:
     # them by identifier and keeps the symbols in `feature_name`.
     identifiers = _names(genes, "gene_ids")
     source = _matrix_source(matrix).annotated(
+        single_cell=True,
         sample_names=_names(observations),
         feature_names=identifiers if len(set(identifiers)) == len(identifiers) else _names(genes),
         feature_labels=_names(genes, "feature_name"),

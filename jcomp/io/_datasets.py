@@ -21,6 +21,7 @@ class Annotations:
     mask: np.ndarray | None = field(default=None, repr=False)
     grid: tuple[int, ...] | None = None
     trials: int | None = None
+    single_cell: bool | None = None
     complement_names: Names | None = field(default=None, repr=False)
     axes: tuple[str | None, ...] | None = None
     coordinates: np.ndarray | None = field(default=None, repr=False)
@@ -42,6 +43,7 @@ class Dataset(Annotations):
         mask: booleans in the shape of one sample, true where the feature is usable.
         grid: `(height, width)` where the samples are the pixels of an image, row by row.
         trials: the number of trials where the format implies binomial counts: 2 for genotypes.
+        single_cell: true for the formats whose samples are cells: 10x, AnnData and Loom.
         complement_names: with `trials`, the name that each feature has in a file that counts the
             other outcome, and so holds `trials - values`: for genotypes, the other allele.
         axes: what each axis of one sample means: `"x"`, `"y"`, `"z"`, `"time"`, `"channel"`

@@ -27,6 +27,7 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
             array_source(matrix, Options(transpose=True))
             .warned(*warnings)
             .annotated(
+                single_cell=True,
                 sample_names=_names(file, "col_attrs", "CellID", "obs_names"),
                 feature_names=identifiers or symbols,
                 feature_labels=symbols,

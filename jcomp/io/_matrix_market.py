@@ -77,7 +77,9 @@ def _named(
     if cells_first and options.transpose:
         options.allow("genes as samples", "transpose", "dataset")
         cells, features = features, cells
-    source = source.annotated(sample_names=cells and cells.names)
+    source = source.annotated(
+        sample_names=cells and cells.names, single_cell=bool(cells or features) or None
+    )
     if features is None:
         return source
     source = source.annotated(feature_names=features.names, feature_labels=features.labels)

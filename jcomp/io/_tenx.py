@@ -35,7 +35,7 @@ def hdf5_source(file: h5py.File, options: Options) -> Source:
     if (n, p) != (len(barcodes), len(identifiers)):
         raise misfit((n, p), len(barcodes), len(identifiers))
     source = compressed_rows_source(group, (n, p)).annotated(
-        sample_names=barcodes, feature_names=identifiers, feature_labels=symbols
+        sample_names=barcodes, feature_names=identifiers, feature_labels=symbols, single_cell=True
     )
     return of_type(source, types, options.layer)
 

@@ -23,17 +23,18 @@ class EPCA(CountTransformer):
             fit is then `epca.fit_steerable`.
         mask: One boolean a feature: False at those to ignore.
         max_rank: The most components that `n_components=None` keeps.
-        in_sample: Let `fit_transform` put the fitted rows on the scale of new ones, as
-            `epca.scores` does. Use it before a classifier, if the features outnumber the samples.
-            `fit_transform(X)` then differs from `fit(X).transform(X)`.
+        in_sample: Let `fit_transform` put the fitted rows on the scale of new ones, as the next
+            step of a pipeline needs. So, as with scikit-learn's `TargetEncoder`, it differs from
+            `fit(X).transform(X)`: most where the features outnumber the samples.
         random_state: Seeds the eigensolver.
 
     Attributes:
         n_components_: The rank.
         mean_: `(features,)`.
-        components_: `(rank, features)`: the eigenvectors of the signal's covariance.
-        explained_variance_: Their eigenvalues.
-        explained_variance_ratio_: Their shares of the signal's variance.
+        components_: `(rank, features)`: the change in the counts for a unit of each score. The
+            eigenvectors of the signal's covariance are `model_.components`.
+        explained_variance_: The variance of each score, in units of the noise.
+        explained_variance_ratio_: Those over the variance of all the features, in the same units.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class EPCA(CountTransformer):
         image_shape: tuple[int, int] | None = None,
         mask: ArrayLike | None = None,
         max_rank: int = 50,
-        in_sample: bool = False,
+        in_sample: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_components = n_components
@@ -59,6 +60,14 @@ class EPCA(CountTransformer):
 
     def fit(self, X: Block, y: object = None) -> Self:
         """Fit the rows of `X`; `y` is ignored."""
+        self._fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Block, y: object = None) -> Float[np.ndarray, "n rank"]:
+        """Fit the rows of `X`, and return their scores."""
+        return self._fit_transform(X)
+
+    def _fit_transform(self, X: Block) -> Float[np.ndarray, "n rank"]:
         X = self._first_counts(X)
         shape = shape_of(X, self.image_shape)
         options = {
@@ -75,15 +84,13 @@ class EPCA(CountTransformer):
         self.model_, self.info_ = fitted
         self.n_components_ = self.model_.rank
         self.mean_ = np.array(self.model_.mean).ravel()
-        self.components_ = rows_of(self.model_.components)
-        self.explained_variance_ = np.array(self.model_.variances)
-        self.explained_variance_ratio_ = np.array(self.info_.explained)
-        return self
-
-    def fit_transform(self, X: Block, y: object = None) -> Float[np.ndarray, "n rank"]:
-        """Fit the rows of `X`, and return their scores."""
-        counts = self.fit(X)._counts(X, reset=False)
-        return np.array(epca.scores(self.model_, counts, in_sample=self.in_sample))
+        scores = np.array(epca.scores(self.model_, X, in_sample=self.in_sample))
+        noise = float(self.info_.dispersion) * np.count_nonzero(self.model_.noise_var)
+        self.components_ = rows_of(self.model_.directions)
+        self.explained_variance_ = scores.var(0, ddof=1)
+        total = np.sum(np.asarray(self.model_.spikes)) + noise
+        self.explained_variance_ratio_ = self.explained_variance_ / (total or 1)
+        return scores
 
     def transform(self, X: Block) -> Float[np.ndarray, "n rank"]:
         """Return `epca.scores`, with every row taken as a new sample."""

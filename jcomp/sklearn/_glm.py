@@ -18,11 +18,12 @@ class GLM(CountTransformer):
     """Components of the log rates of dense or sparse counts, with NaN for a missing one.
 
     Its methods take `covariates`, as `glm.fit` does. In a pipeline they go by metadata routing.
+    `fit_transform` puts the fitted rows on the scale of new ones, as `EPCA`'s does.
 
     Args:
         n_components: The rank. None keeps the components that raise the evidence.
         family: `Poisson()`, `Binomial(trials)` or `NegativeBinomial()`. None is Poisson.
-        size_factors: `"auto"` learns each sample's size.
+        size_factors: `"auto"` infers each sample's size, unless the family has an upper bound.
         transforms: A set from `jcomp.transforms`, if the rows are images in unknown poses.
         n_clusters: Fit a mixture of this many models. `predict` then gives each row's.
         mask: One boolean a feature: False at those to ignore.
@@ -45,7 +46,7 @@ class GLM(CountTransformer):
         n_components: int | None = None,
         *,
         family: families.Family | None = None,
-        size_factors: str | None = None,
+        size_factors: str | None = "auto",
         transforms: Transforms | None = None,
         n_clusters: int | None = None,
         mask: ArrayLike | None = None,
@@ -65,8 +66,18 @@ class GLM(CountTransformer):
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: Block, y: object = None, covariates: ArrayLike | None = None) -> Self:
+    def fit(self, X: Block, y: object = None, covariates: Any = None) -> Self:
         """Fit the rows of `X`; `y` is ignored."""
+        self._fit_transform(X, covariates)
+        return self
+
+    def fit_transform(
+        self, X: Block, y: object = None, covariates: Any = None
+    ) -> Float[np.ndarray, "n rank"]:
+        """Fit the rows of `X`, and return their scores."""
+        return self._fit_transform(X, covariates)
+
+    def _fit_transform(self, X: Block, covariates: Any) -> Float[np.ndarray, "n rank"]:
         X = self._first_counts(X)
         shape = shape_of(X, getattr(self.transforms, "shape", None))
         self.model_, self.info_ = glm.fit(
@@ -85,46 +96,34 @@ class GLM(CountTransformer):
         )
         self.n_components_, self.n_iter_ = self.model_.rank, int(self.info_.steps)
         self.intercept_ = np.array(self.model_.intercept).ravel()
-        self.explained_variance_ = np.array(self.model_.variances).ravel()
         size = len(self.intercept_) // (self.n_clusters or 1)
         self.components_ = np.array(self.model_.components).reshape(-1, size)
-        return self
+        scores = np.array(glm.scores(self.model_, X, covariates=covariates, in_sample=True))
+        each_cluster = np.array(self.model_.variances).ravel()
+        self.explained_variance_ = each_cluster if self.n_clusters else scores.var(0, ddof=1)
+        return scores
 
-    def fit_transform(
-        self, X: Block, y: object = None, covariates: ArrayLike | None = None
-    ) -> Float[np.ndarray, "n rank"]:
-        """Fit the rows of `X`, and return their scores."""
-        survey = self.fit(X, covariates=covariates).info_.survey
-        assert survey is not None
-        return np.array(survey.match.factors)
-
-    def transform(
-        self, X: Block, covariates: ArrayLike | None = None
-    ) -> Float[np.ndarray, "n rank"]:
+    def transform(self, X: Block, covariates: Any = None) -> Float[np.ndarray, "n rank"]:
         """Return `glm.scores`."""
         return self._applied(glm.scores, X, covariates)
 
-    def denoise(
-        self, X: Block, covariates: ArrayLike | None = None
-    ) -> Float[np.ndarray, "n features"]:
+    def denoise(self, X: Block, covariates: Any = None) -> Float[np.ndarray, "n features"]:
         """Return `glm.denoise`: the expected counts, missing ones included."""
         return rows_of(self._applied(glm.denoise, X, covariates))
 
     @available_if(lambda self: self.n_clusters is not None)
-    def predict(self, X: Block, covariates: ArrayLike | None = None) -> Shaped[np.ndarray, " n"]:
+    def predict(self, X: Block, covariates: Any = None) -> Shaped[np.ndarray, " n"]:
         """Return each row's most probable cluster."""
         return self._applied(glm.predict, X, covariates)
 
-    def score_samples(
-        self, X: Block, covariates: ArrayLike | None = None
-    ) -> Float[np.ndarray, " n"]:
+    def score_samples(self, X: Block, covariates: Any = None) -> Float[np.ndarray, " n"]:
         """Return `glm.log_prob`: a bound on each row's log-likelihood."""
         return self._applied(glm.log_prob, X, covariates)
 
-    def score(self, X: Block, y: object = None, covariates: ArrayLike | None = None) -> float:
+    def score(self, X: Block, y: object = None, covariates: Any = None) -> float:
         """Return the mean of those, by which `GridSearchCV` chooses parameters."""
         return float(self.score_samples(X, covariates).mean())
 
-    def _applied(self, function: Any, X: Block, covariates: ArrayLike | None) -> Any:
+    def _applied(self, function: Any, X: Block, covariates: Any) -> Any:
         check_is_fitted(self)
         return np.array(function(self.model_, self._counts(X, reset=False), covariates=covariates))

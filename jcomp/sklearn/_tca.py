@@ -107,7 +107,8 @@ class TCA(Transformer, _TCAParameters):
 
     Attributes:
         mean_: The latent image, flattened. Padding makes it larger than a row.
-        components_: `(rank, latent pixels)`: the loadings.
+        components_: `(rank, latent pixels)`: the loadings, which are the change for a unit of each
+            factor.
         n_iter_: The steps taken.
     """
 
@@ -119,6 +120,10 @@ class TCA(Transformer, _TCAParameters):
         self.components_ = rows_of(self.model_.loadings)
         self.n_iter_ = int(self.info_.steps)
         return self
+
+    def fit_transform(self, X: Block, y: object = None) -> Float[np.ndarray, "n rank"]:
+        """Fit the rows of `X`, and return their factors on the scale of new rows'."""
+        return np.array(tca.scores(self.fit(X).model_, self._images(X), in_sample=True))
 
     def transform(self, X: Block) -> Float[np.ndarray, "n rank"]:
         """Return each image's factors under its most likely transformation."""
