@@ -127,8 +127,8 @@ def test_dim_frames_are_aligned_nearly_as_by_the_true_template(tmp_path):
 
 
 @pytest.mark.realdata
-def test_two_protocols_are_mixed_and_keep_their_cell_lines(data_dir, tmp_path):
-    table = batches.main(data_dir / "single_cell/mixology", tmp_path / "a.png")
-    assert (table.loc[("two protocols", "glm")] > [98, 0.7, 98]).all()
-    assert (table.loc[("unequal shares", "glm")] > [99, 0.7, 99]).all()
-    assert table.loc[("unequal shares", "glm, without the batch"), "mixing"] < 0.1
+def test_batches_of_other_types_are_mixed_and_the_types_stay_apart(data_dir, tmp_path):
+    table = batches.main(data_dir / "single_cell", tmp_path / "a.png", seeds=1)
+    found, plain = (table.xs(name, level=1) for name in ("glm", "log1p PCA"))
+    assert (found["ARI"] > [0.9, 0.9, 0.9, 0.6]).all()
+    assert (found["mixing"] > np.maximum(plain["mixing"], 0.7)).all()

@@ -28,19 +28,34 @@ QUICK = {"n_components": 1, "max_iter": 10, "n_init": 1}
 
 
 def test_epca_is_the_library_fit():
-    model, info = epca.fit(COUNTS, families.Poisson(), 2)
+    model, _ = epca.fit(COUNTS, families.Poisson(), 2)
     estimator = EPCA(2)
-    np.testing.assert_array_equal(estimator.fit_transform(COUNTS), epca.scores(model, COUNTS))
+    fitted = epca.scores(model, COUNTS, in_sample=True)
+    np.testing.assert_array_equal(estimator.fit_transform(COUNTS), fitted)
+    np.testing.assert_array_equal(estimator.transform(COUNTS), epca.scores(model, COUNTS))
     np.testing.assert_array_equal(estimator.denoise(COUNTS), epca.denoise(model, COUNTS))
-    np.testing.assert_array_equal(estimator.components_, model.components)
-    np.testing.assert_array_equal(estimator.explained_variance_ratio_, info.explained)
+
+
+def test_components_and_variances_describe_the_columns():
+    rng, wave = np.random.default_rng(0), np.tile([1, -1], 9)
+    bright, dim = rng.uniform(
+        -1, 1, (2, 600, 1)
+    )  # the first varies more, and the second is clearer
+    rates = np.hstack([100 * (1 + 0.2 * bright * wave), 9 * (1 + 0.9 * dim * wave)])
+    scores = (estimator := EPCA(2)).fit_transform(rng.poisson(rates))
+    assert abs(np.corrcoef(scores[:, 0], dim[:, 0])[0, 1]) > 0.95
+    np.testing.assert_allclose(estimator.explained_variance_, scores.var(0, ddof=1), 1e-4)
+    assert np.mean((estimator.mean_ + scores @ estimator.components_ - rates) ** 2 / rates) < 0.1
+    whitened = (rates.var(0) / rates.mean(0) + 1).sum()
+    assert estimator.explained_variance_ratio_ == pytest.approx(scores.var(0) / whitened, rel=0.05)
 
 
 def test_glm_is_the_library_fit_and_takes_covariates():
     batch = np.arange(60) // 30
     model, _ = glm.fit(COUNTS, families.Poisson(), 1, covariates=batch)
     estimator, expected = GLM(1), glm.scores(model, COUNTS, covariates=batch)
-    np.testing.assert_allclose(estimator.fit_transform(COUNTS, covariates=batch), expected, 1e-5)
+    fitted = glm.scores(model, COUNTS, covariates=batch, in_sample=True)
+    np.testing.assert_array_equal(estimator.fit_transform(COUNTS, covariates=batch), fitted)
     np.testing.assert_array_equal(estimator.transform(COUNTS, covariates=batch), expected)
     np.testing.assert_array_equal(estimator.components_, model.components)
     assert not hasattr(estimator, "predict")
@@ -65,6 +80,16 @@ def test_in_sample_puts_fitted_rows_on_the_scale_of_new_ones():
         ratios[in_sample] = pca.transform(new)[:, 0] @ side[150:] / fitted
     assert ratios[False] < 0.8
     assert ratios[True] == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [EPCA, GLM])
+def test_a_pipeline_with_more_features_than_samples_classifies_new_ones(estimator):
+    rng = np.random.default_rng(0)
+    kind = rng.choice(3, 360, p=[0.6, 0.2, 0.2])
+    counts = rng.poisson(2 * np.exp(rng.normal(0, 0.14, (3, 3000)))[kind])
+    pipeline = make_pipeline(estimator(2), LogisticRegression()).fit(counts[:60], kind[:60])
+    assert pipeline.score(counts[60:], kind[60:]) > 0.98
 
 
 def test_epca_names_its_columns():
@@ -96,7 +121,7 @@ def test_epca_of_images_is_steerable():
         COUNTS.reshape(60, 6, 6), families.Poisson(), 2, mask=mask.reshape(6, 6)
     )
     estimator = EPCA(2, image_shape=(6, 6), mask=mask).fit(sparse.csr_array(COUNTS))
-    np.testing.assert_array_equal(estimator.components_, model.components.reshape(2, 36))
+    np.testing.assert_array_equal(estimator.components_, model.directions.reshape(2, 36))
     assert estimator.denoise(COUNTS).shape == (60, 36)
 
 
@@ -105,7 +130,9 @@ def test_tca_is_the_library_fit():
     shifts = transforms.shifts((6, 6), 1)
     model, _ = tca.fit(IMAGES, shifts, 1, steps=10, restarts=1)
     for estimator in (TCA(image_shape=(6, 6), **QUICK), TCA(transforms=shifts, **QUICK)):
-        np.testing.assert_array_equal(estimator.fit_transform(ROWS), tca.scores(model, IMAGES))
+        np.testing.assert_array_equal(
+            estimator.fit_transform(ROWS), tca.scores(model, IMAGES, in_sample=True)
+        )
     np.testing.assert_array_equal(estimator.align(ROWS), tca.align(model, IMAGES).reshape(60, 64))
     np.testing.assert_array_equal(
         estimator.denoise(ROWS).ravel(), tca.denoise(model, IMAGES).ravel()

@@ -122,11 +122,7 @@ def load_counts(
     **options: Any,
 ) -> Samples:
     """Wrap counts as `Samples`, checking each block as it is read."""
-    if isinstance(family, type) or not isinstance(family, Family):
-        raise ValueError(
-            f"family must be an object with variance(mean), such as families.Poisson(), "
-            f"not {family!r}."
-        )
+    check_family(family)
     if isinstance(size_factors, str) and size_factors != "auto":
         raise ValueError(f"size_factors must be 'auto', an array or None, not {size_factors!r}.")
     sizes = None if isinstance(size_factors, str) else size_factors
@@ -135,6 +131,15 @@ def load_counts(
     extras["weights"] = per_sample("weights", weights)
     samples = load(counts, clean, extras, **options)
     return samples.replace(shape=shape or samples.shape).in_chunks()
+
+
+def check_family(family: Any) -> None:
+    """Refuse what is no family."""
+    if isinstance(family, type) or not isinstance(family, Family):
+        raise ValueError(
+            f"family must be an object with variance(mean), such as families.Poisson(), "
+            f"not {family!r}."
+        )
 
 
 def sizes_as_fitted(size_factors: Any, sizing: str) -> Any:

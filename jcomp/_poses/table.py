@@ -45,5 +45,5 @@ class Tabled(Poses):
         f, c, n, _ = amounts.shape
         # XLA's GPU compiler fails where it fuses a large product with the transposes around it.
         apart = jax.lax.optimization_barrier
-        sums = apart(matmul(*apart((amounts.reshape(f * c, n), images))))
+        sums = apart(matmul(apart(amounts.reshape(f * c, n)), apart(images)))
         return sums.reshape(f, c, images.shape[1])

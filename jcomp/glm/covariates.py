@@ -151,7 +151,8 @@ def _indicators(
     if not slope and (unseen := sorted(set(found.tolist()) - set(levels))):
         known = ", ".join(map(repr, levels[:_NAMED])) + ", …" * (len(levels) > _NAMED)
         cause = (
-            f"The fit never saw the label {unseen[0]!r}, so it has no effect for it: only {known}."
+            f"The fit never saw the label {unseen[0]!r} in {name}, so it has no effect for it: "
+            f"only {known}."
         )
         raise ValueError(Advice(literal(cause), "fit these samples together with the others"))
     return (found[:, None] == np.array(levels)[None])[codes]

@@ -10,7 +10,7 @@ from .._base.control import where
 from .._base.pytree import static
 from .._counts import Counts
 from ..families import Counting
-from ..linalg import matmul, safe_sqrt
+from ..linalg import matmul
 from . import newton
 from .batches import Labels, Mixture
 from .chunks import Chunk
@@ -42,7 +42,7 @@ class PlainElbo(Elbo):
     automatic: bool = static()
 
     @classmethod
-    def of(cls, model: Model, params: Params) -> Self:
+    def of(cls, model: Model, params: Params, coupled: int = newton.COUPLED) -> Self:
         """Prepare these parameters for a model's kind of data."""
         basis, family = params.basis[0], model.family
         loadings = basis[:, 1 + len(model.covariate_center) :]
@@ -54,7 +54,7 @@ class PlainElbo(Elbo):
         return cls(
             basis=basis,
             uncertainty=uncertainty,
-            loadings=Loadings.of(loadings, uncertainty),
+            loadings=Loadings.of(loadings, uncertainty, coupled),
             family=likelihood_of(family, model.used.shape, basis.dtype),
             used=model.used.ravel(),
             information=information_of(model),
@@ -108,10 +108,9 @@ class PlainElbo(Elbo):
         """Keep each entry's slope and weight, and the root of its cost."""
         seen = data.observed & self.used[None] & data.counted[:, None]
         value, *terms = self.family._elbo_terms(data.counts, *self._log_rates(data, rows))
-        cost, share, root = -value, jnp.ones_like(value), jnp.zeros_like(value)
-        if self.limit is not None:
-            cost, share = softened(cost, self.limit[None])
-            root = safe_sqrt(jnp.minimum(-value, self.limit[None]))
+        cost, share, root = (
+            (-value, 1, 0) if self.limit is None else softened(-value, self.limit[None])
+        )
         cost, root, slope, weight, *shape = (
             jnp.where(seen, x, 0)[:, None] for x in (cost, root, *(share * x for x in terms))
         )
@@ -143,7 +142,7 @@ class PlainElbo(Elbo):
         return {
             "slopes": matmul(design.T * shares.T, slope[:, 0]),
             "curvature": matmul(products * shares.T, weight[:, 0]),
-            "roots": (shares * root[:, 0]).sum(0),
+            "roots": matmul(shares[:, 0], root[:, 0]),
             "seen": (shares * data.observed).sum(0),
             "usage": shares.sum(0)[:, None],
         }

@@ -74,7 +74,7 @@ class PosedElbo(Elbo):
     flux: NegativeBinomial
 
     @classmethod
-    def of(cls, model: Model, params: Params) -> Self:
+    def of(cls, model: Model, params: Params, coupled: int = newton.COUPLED) -> Self:
         """Prepare these parameters for a model's kind of data."""
         assert model.transforms is not None
         poses = poses_of(model.transforms, model.used, params.basis.dtype)
@@ -84,7 +84,7 @@ class PosedElbo(Elbo):
             basis=params.basis,
             poses=poses,
             filters=filters_of(params.basis, poses),
-            loadings=jax.vmap(Loadings.of)(loadings, jnp.zeros_like(loadings)),
+            loadings=jax.vmap(lambda x: Loadings.of(x, jnp.zeros_like(x), coupled))(loadings),
             flux=NegativeBinomial(theta=jnp.reshape(shape, 1)),
         )
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.control import scan, unless_idle, where
-from .._base.pytree import PyTree
+from .._base.pytree import PyTree, static
 from .._counts import Counts
 from ..linalg import matmul
 from . import line_search, newton
@@ -34,13 +34,19 @@ class Loadings(PyTree):
     columns: Float[Array, "m j"]  # ones for the size, and then the loadings
     products: Float[Array, "t m"]
     extremes: Float[Array, "e j"]
+    coupled: int = static()
 
     @classmethod
-    def of(cls, loadings: Float[Array, "m k"], uncertainty: Float[Array, "m k"]) -> Self:
-        """Prepare them."""
+    def of(
+        cls, loadings: Float[Array, "m k"], uncertainty: Float[Array, "m k"], coupled: int
+    ) -> Self:
+        """Prepare them, with so many factors whose rows of the Hessian are exact."""
         columns = jnp.pad(loadings, [(0, 0), (1, 0)], constant_values=1)
-        products = newton.products(columns, uncertainty)
-        return cls(columns=columns, products=products, extremes=newton.extremes(columns))
+        products, extremes = (
+            newton.products(columns, uncertainty, coupled),
+            newton.extremes(columns),
+        )
+        return cls(columns=columns, products=products, extremes=extremes, coupled=coupled)
 
     def newton_step(
         self,
@@ -54,7 +60,9 @@ class Loadings(PyTree):
         The `slopes` include the prior's, whose `precision` is for the log size and each factor.
         """
         width = self.columns.shape[1]
-        curvature = newton.Curvature.of(matmul(weights, self.products.T), width, width - 1)
+        curvature = newton.Curvature.of(
+            matmul(weights, self.products.T), width, width - 1, self.coupled
+        )
         gradient = slopes - jnp.pad(curvature.spread * rows.factors, [(0, 0), (1, 0)])
         change, log_var = newton.step(curvature, gradient, rows.log_var, precision, self.extremes)
         size_var = -jnp.log(curvature.diagonal[:, 0] + precision[:, 0])

@@ -12,7 +12,7 @@ from .. import _em
 from .._base import checks
 from .._base.advice import Advice
 from .._base.types import Data, Key, Scalar, Sizes
-from .._data import over_samples
+from .._data import ByRow, over_samples
 from .._em import OTHER_OPTIONS, Progress
 from ..families import Family
 from ..transforms import Transforms
@@ -23,6 +23,8 @@ from .inference import solve
 from .model import Model
 from .readout import draft_of, model_of
 from .state import with_length
+
+_LITTLE = 2**22  # entries
 
 
 @over_samples
@@ -134,7 +136,13 @@ def fit(
     state, record = _em.run(algorithm, samples, schedule, watcher, resumed)
     last = pruned(state) if algorithm.open_rank else state
     model = model_of(template, last.params, mixed)
-    rows, poses = samples.collect(solve, model, None, None, padded=True)
+    # On little data it is quicker to share the program of `scores`. Under a mixture prior, where a
+    # sample starts can decide its centre, and the result must be that of `scores`.
+    warm = last.params.log_uncertainty is not None and model.mixture is None
+    warm &= samples.counted() * model.used.size > _LITTLE
+    rows, poses = samples.collect(
+        solve, model, None, ByRow(rows=last.rows) if warm else None, padded=True
+    )
     model, found = surveyed(
         samples,
         model,

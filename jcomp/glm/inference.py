@@ -167,7 +167,7 @@ def solve(
     counts: Counts, model: Model, params: Params | None, start: Rows | None
 ) -> tuple[Rows, tuple]:
     """Return one batch's posteriors, and what `Elbo.pose` says of them."""
-    elbo = elbo_of(model, params := params or model._params)
+    elbo = elbo_of(model, params := params or model._params, exact=True)
 
     def one(chunk: Chunk, start: Rows | None) -> tuple[tuple, None]:
         rows = with_responsibilities(

@@ -13,7 +13,7 @@ from .._base.advice import Advice, literal
 from .._base.compiling import compiled, seldom
 from .._base.pytree import is_traced
 from .._counts import Counts, load_counts, separate, sized_relative, sizes_as_fitted, sizing_of
-from .._counts.loading import measure_means, read
+from .._counts.loading import check_family, measure_means, read
 from .._counts.moments import FeatureMoments
 from .._data import Batch, Samples
 from .._poses import choose, laid_out
@@ -115,6 +115,7 @@ def _separated(batch: Batch, model: Model) -> Counts:
 
 
 def _check_family(family: Any, posed: bool) -> None:
+    check_family(family)
     if isinstance(family, families.Gaussian):
         raise ValueError(
             "glm fits the logarithm of a positive mean, so its family must be one such as "

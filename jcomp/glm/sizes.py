@@ -35,7 +35,7 @@ class SizePrior(PyTree):
         """Return each normal posterior's divergence from the prior, and the precision it meets."""
         precision = jnp.exp(-self.log_var)
         squares = (log_size - self.mean) ** 2 + jnp.exp(log_var)
-        cost, weight = softened(precision * squares / 2, LIMIT)
+        cost, weight, _ = softened(precision * squares / 2, LIMIT)
         return cost - (1 + log_var - self.log_var) / 2, weight * precision
 
     def penalty(self, information: Float[Array, ""]) -> Float[Array, ""]:

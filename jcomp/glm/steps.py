@@ -18,7 +18,7 @@ from .._counts import Counts
 from .._data import ByRow, Samples
 from .._em import History
 from ..linalg import matmul, safe_divide
-from . import line_search, mstep, mstep_posed
+from . import line_search, mstep, mstep_posed, newton
 from .chunks import Chunk, known_of, over_chunks
 from .coordinates import flat, with_flat
 from .elbo import PlainElbo
@@ -31,9 +31,10 @@ from .state import Params, Rows, State
 _STEADIEST = 1e4  # the largest θ or flux shape, over the counts that it acts on
 
 
-def elbo_of(model: Model, params: Params) -> Elbo:
-    """Return the samples' side of a model."""
-    return (PlainElbo if model.transforms is None else PosedElbo).of(model, params)
+def elbo_of(model: Model, params: Params, exact: bool = False) -> Elbo:
+    """Return the samples' side of a model. `exact` Hessians cost more, but need fewer steps."""
+    coupled = params.basis.shape[-1] if exact or model.transforms is not None else newton.COUPLED
+    return (PlainElbo if model.transforms is None else PosedElbo).of(model, params, coupled)
 
 
 def features_of(model: Model) -> Any:

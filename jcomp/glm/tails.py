@@ -15,10 +15,12 @@ from ..linalg import safe_divide
 LIMIT = 16.0  # nats, or 5.7 standard deviations
 
 
-def softened(cost: Float[Array, "*shape"], limit: Any) -> tuple[Array, Array]:
-    """Return the cost with heavy tails, and its derivative, which is the entry's weight."""
-    excess = jnp.maximum(cost / limit, 1)
-    return jnp.minimum(cost, limit) + limit * jnp.log(excess), 1 / excess
+def softened(cost: Float[Array, "*shape"], limit: Any) -> tuple[Array, Array, Array]:
+    """Return the cost with heavy tails, its derivative, and the cost's root up to the limit."""
+    # All goes through the root, since XLA stores that, and would work the cost out for each use.
+    root, most = jnp.sqrt(jnp.maximum(cost, 0) + 1e-12), jnp.sqrt(limit)
+    clipped, excess = jnp.minimum(root, most), jnp.maximum(root * (1 / most), 1)
+    return clipped**2 + 2 * limit * jnp.log(excess), 1 / excess**2, clipped
 
 
 def lowered(

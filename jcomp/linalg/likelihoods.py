@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 _STEEPEST = 42  # the largest exponent: float32 can still square the result
+_NEAR = 0.125  # a rate that is within this share of its count takes a series
 _STIRLING = 8  # from which the series has twelve digits
 
 
@@ -32,8 +33,9 @@ def lognormal_mean(mean: Array, variance: Any) -> Array:
 
 def poisson_terms(counts: Array, mean: Array, variance: Any) -> Terms:
     """Return the expected log-likelihood of Poisson counts, which is exact."""
-    rate = lognormal_mean(mean, variance)
-    return Terms(_shortfall(counts, rate) - counts * variance / 2, counts - rate, rate)
+    logs = jnp.minimum(mean + variance / 2, _STEEPEST)
+    rate = jnp.exp(logs)
+    return Terms(_shortfall(counts, rate, logs) - counts * variance / 2, counts - rate, rate)
 
 
 def stirling(z: Array) -> Array:
@@ -47,14 +49,18 @@ def stirling(z: Array) -> Array:
     return jnp.where(z < _STIRLING, jnp.where(z > 0, near, 0), far)
 
 
-def _shortfall(counts: Array, rate: Array) -> Array:
-    """Return the Poisson log-likelihood less its peak."""
+def _shortfall(counts: Array, rate: Array, logs: Any = None) -> Array:
+    """Return the Poisson log-likelihood less its peak, given the rate and perhaps its logarithm.
+
+    What is costly depends on the counts alone, so several rates can share it.
+    """
     reference = jnp.where(counts > 0, counts, 1)
-    gap = (rate - reference) / (rate + reference)
-    series = 2 * gap**3 * _polynomial([1 / 3, 1 / 5, 1 / 7, 1 / 9, 1 / 11], gap**2)
-    near = counts * series - (rate - counts) * gap
-    far = counts * jnp.log(rate / reference + 1e-36) - (rate - counts)
-    return jnp.where((abs(gap) < 0.1) & (counts > 0), near, far)
+    logs = jnp.log(rate + 1e-36) if logs is None else logs
+    gap = jnp.clip((rate - counts) * (1 / reference), -_NEAR, _NEAR)
+    terms = range(2, 9 if gap.dtype.itemsize < 8 else 17)
+    near = -counts * gap**2 * _polynomial([(-1) ** k / k for k in terms], gap)
+    far = counts * (logs - jnp.log(reference)) - (rate - counts)
+    return jnp.where((abs(gap) < _NEAR) & (counts > 0), near, far)
 
 
 def _polynomial(coefficients: list[float], x: Array) -> Array:

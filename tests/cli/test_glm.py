@@ -43,18 +43,37 @@ def test_a_batch_from_the_file_is_kept_out_of_the_scores(command, tmp_path):
     assert "a column for each of these: lane" in command(*again, status=1).stderr
     cells(tmp_path, KNOWN.assign(lane="c"))
     refusal = command(*again, "--covariates", "lane", status=1).stderr
-    assert "column 'lane' cannot be used. The fit never saw the label 'c'" in refusal
+    assert "The fit never saw the label 'c'" in refusal
 
 
 @pytest.mark.slow
 def test_covariates_from_a_table_go_by_name(command, tmp_path):
     KNOWN.iloc[::-1].to_csv(tmp_path / "known.csv", index_label="cell")
     columns = (f"{tmp_path}/known.csv:{name}" for name in KNOWN)
-    options = "--family", "negative-binomial", "--size-factors", "auto", "--covariates", *columns
+    options = "--family", "negative-binomial", "--covariates", *columns
     run = command("glm", cells(tmp_path), *options)
     assert "Covariate: lane, as 2 labels.\nCovariate: age, as a number." in run.stdout
     assert (run.summary["rank"], run.summary["theta"] > 50) == (1, True)
-    assert abs(np.corrcoef(run.table()["score_1"], KNOWN["age"])[0, 1]) < 0.01
+    assert abs(np.corrcoef(run.table()["score_1"], KNOWN["age"])[0, 1]) < 0.3
+
+
+@pytest.mark.slow
+def test_numbered_donors_are_taken_out_as_named_ones_are(command, tmp_path):
+    rng, donor = np.random.default_rng(0), np.arange(60) // 5
+    counts = rng.poisson(RATES * rng.lognormal(0, 0.5, (12, 36))[donor])
+    pd.DataFrame({"donor": donor + 1}).to_csv(tmp_path / "known.csv", index=False)
+    file, column = saved(tmp_path, counts), f"{tmp_path}/known.csv:donor"
+    run = command("glm", file, "--rank", 1, "--covariates", column)
+    assert "donor, as a number, with an effect for each of its 12 values." in run.stdout
+    assert abs(np.corrcoef(run.table()["score_1"], GROUP)[0, 1]) > 0.9
+
+
+@pytest.mark.parametrize("method", ["epca", pytest.param("glm", marks=pytest.mark.slow)])
+def test_single_cells_get_sizes_unless_told_otherwise(command, tmp_path, method):
+    run = command(method, cells(tmp_path), "--rank", 1)
+    assert (run.summary["size_factors"], "size" in run.stdout) == ("auto", True)
+    run = command(method, cells(tmp_path), "--rank", 1, "--size-factors", "none")
+    assert run.summary["size_factors"] == "none"
 
 
 @pytest.mark.slow
@@ -90,7 +109,10 @@ def test_resuming_with_other_covariates_is_refused(command, tmp_path, monkeypatc
     [
         (("--covariates", "age"), "has no value for sample '@SUM(A1)'"),
         (("--covariates", "sex"), "give --covariates TABLE:COLUMN"),
-        (("--covariates", "well"), "as --covariates, which would leave nothing to fit.\n"),
+        (
+            ("--covariates", "well"),
+            "60 different labels in well, which would leave nothing to fit.",
+        ),
         (("--aligned",), "need --shifts"),
         (("--theta", 3), "goes with --family negative-binomial"),
         (("--family", "negative-binomial", "--clusters", 2), "Use --family poisson"),

@@ -53,6 +53,30 @@ def said(info, pattern):
     return [str(warning) for warning in info.warnings if re.search(pattern, str(warning))]
 
 
+@pytest.mark.parametrize("kind", ["flat", "bright", "half lit"])
+@pytest.mark.parametrize("rank", [2, None])
+def test_one_spoiled_frame_is_no_component(kind, rank):
+    rng, rates, counts = spectra(0, 400, 100)
+    frames = {
+        "flat": 10,
+        "bright": 5 * rates[17],
+        "half lit": rates[17] + 20 * (np.arange(100) < 50),
+    }
+    spoiled = counts.copy()
+    spoiled[17] = rng.poisson(frames[kind], 100)
+    clean, model = (epca.fit(each, POISSON, rank)[0] for each in (counts, spoiled))
+    assert model.rank == 2
+    assert error(model, counts, rates) < 1.05 * error(clean, counts, rates)
+
+
+def test_a_component_that_is_the_total_is_reported():
+    rng, rates, counts = spectra(0)
+    fading = rng.poisson(np.geomspace(1, 0.3, N)[:, None] * rates).astype(float)
+    assert said(epca.fit(fading, POISSON, 2)[1], "Component 1.*total.*size_factors='auto'")
+    assert not epca.fit(fading, POISSON, 2, size_factors="auto")[1].warnings
+    assert not epca.fit(counts, POISSON, 2)[1].warnings
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_counts_that_follow_the_family_get_the_published_estimate(seed):
     counts = spectra(seed)[2]

@@ -8,6 +8,9 @@ from scipy import special, stats
 
 from jcomp import families, glm, transforms
 from jcomp._poses import choose
+from jcomp.glm import newton
+from jcomp.glm.batches import Mixture
+from jcomp.glm.sizes import SizePrior
 from tests.common import assert_close, tolerance
 from tests.glm.cases import POISSON, matrices_of
 
@@ -33,6 +36,7 @@ def model_with(basis, family, shape, dtype, poses=None, covariates=0):
         "used": jnp.ones(shape, bool),
         "average": jnp.ones(shape, dtype),
         "covariate_center": jnp.zeros(covariates, dtype),
+        "groups": (0,) * covariates,
         "covariate_scale": jnp.ones(covariates, dtype),
         "size_factors": "none",
         "size_reference": jnp.ones((), dtype),
@@ -61,6 +65,64 @@ def test_the_bound_and_the_posterior_without_poses(name, dtype):
     assert_close(glm.scores(model, counts, covariates=covariate)[:, 0], posterior @ NODES, 0.01)
     expected = np.einsum("ng,ngp->np", posterior, each.mean())
     np.testing.assert_allclose(glm.denoise(model, counts, covariates=covariate), expected, 0.01)
+
+
+def test_the_bound_and_the_scores_under_a_mixture_and_a_prior_on_sizes(dtype):
+    rng, batch = np.random.default_rng(0), np.arange(8) % 2
+    basis, indicators = rng.normal([2, 0, 0, 0], 0.4, (40, 4)), np.eye(2)[batch]
+    basis[:, 3] -= np.average(basis[:, 3], weights=np.exp(basis[:, 0]))
+    centers, offsets, local = np.array([-1, 1]), np.array([0.2, -0.3]), rng.normal(0, 0.1, (2, 2))
+    logits, shifts = rng.normal(size=(2, 2)), (offsets + local).T[batch]
+    known = basis[:, 0] + indicators @ basis[:, 1:3].T
+    counts = rng.poisson(np.exp(known + np.outer(rng.choice(centers, 8), basis[:, 3])))
+    # The axes are the samples, centres, factors and sizes.
+    factors, sizes = NODES[::2] / 3, NODES[::2] / 10
+    logs = known[:, None, None] + (factors[:, None] * basis[:, 3])[:, None] + sizes[:, None]
+    joint = stats.poisson.logpmf(counts[:, None, None], np.exp(logs)).sum(-1)[:, None]
+    prior = stats.norm.logpdf(factors, (centers + shifts)[..., None], 0.3)
+    prior += special.log_softmax(logits, 1)[batch, :, None]
+    joint = joint + prior[..., None] + stats.norm.logpdf(sizes, 0.1, 0.2)
+    joint += np.log(np.diff(factors)[0] * np.diff(sizes)[0])
+
+    fields = {"centers": centers[:, None], "offsets": offsets[:, None], "local": local[..., None]}
+    fields |= {"logits": logits, "whitener": [[1 / 0.3]], "log_strength": np.eye(2), "seeded": 1}
+    model = model_with(basis[None], POISSON, (40,), dtype, covariates=2).replace(
+        groups=(1, 1),
+        size_factors="auto",
+        size_prior=SizePrior(mean=jnp.array(0.1, dtype), log_var=jnp.array(np.log(0.04), dtype)),
+        mixture=Mixture(**{name: jnp.asarray(x, dtype) for name, x in fields.items()}),
+    )
+    gap = special.logsumexp(joint, (1, 2, 3)) - glm.log_prob(model, counts, covariates=indicators)
+    assert 0 < gap.min() < gap.max() < 0.2
+    posterior = special.softmax(joint, (1, 2, 3)).sum(3)
+    expected = (posterior * (factors - shifts[..., None])).sum((1, 2))
+    assert_close(glm.scores(model, counts, covariates=indicators)[:, 0], expected, 0.02)
+
+
+def test_heavy_tails_leave_the_total_probability_as_it_is(x64):
+    counts = np.arange(1e5)[:, None]
+    model = model_with(np.log([[[5.0]]]), POISSON, (1,), float).replace(
+        outlier_limit=jnp.array([16.0])
+    )
+    found = np.asarray(glm.log_prob(model, counts))
+    assert_close(found[:15], stats.poisson.logpmf(counts[:15, 0], 5), 1e-9)
+    assert -200 < found[-1] < found[1000] < found[100]
+    assert np.exp(found).sum() == pytest.approx(1, abs=1e-6)
+
+
+def test_the_step_is_newtons_where_the_schur_complement_is_diagonal(dtype):
+    rng = np.random.default_rng(0)
+    columns, weights = rng.normal(size=(50, 9)), rng.uniform(0.5, 2, 50)
+    basis = np.linalg.qr(columns * np.sqrt(weights)[:, None])[0] / np.sqrt(weights)[:, None]
+    columns[:, 4:] = basis[:, 4:] * rng.uniform(1, 3, 5) + columns[:, :4] @ rng.normal(size=(4, 5))
+    prior, gradient = rng.uniform(1, 2, (2, 1, 9)).astype(dtype)
+    prior[0, :4] = 0
+    sums = weights[None] @ newton.products(jnp.asarray(columns, dtype), jnp.zeros((50, 8), dtype)).T
+    found = newton.Curvature.of(jnp.asarray(sums, dtype), 9, 8).solve(
+        *map(jnp.asarray, (prior, gradient))
+    )
+    hessian = columns.T * weights @ columns + np.diag(prior[0])
+    assert_close(found[0], np.linalg.solve(hessian, gradient[0]), tolerance(dtype, 1e-3, 1e-9))
 
 
 @pytest.mark.parametrize("name", LAWS)
@@ -108,6 +170,7 @@ SETS = {
     "name", [n if n == "turns" else pytest.param(n, marks=pytest.mark.slow) for n in SETS]
 )
 def test_the_bound_and_the_posterior_with_poses(name, rank, dtype):
+    gaps = dtype is np.float64  # so that each back end is tried with them and without
     rng, poses = np.random.default_rng(0), SETS[name]()
     backend = {"sliding": "fft", "cyclic": "fft", "bank": "bank"}.get(name, "table")
     poses, matrices = poses.replace(layout=choose(poses, backend, None).layout), matrices_of(poses)
@@ -118,15 +181,17 @@ def test_the_bound_and_the_posterior_with_poses(name, rank, dtype):
     nodes, log_weights = (NODES[::10], LOG_WEIGHTS[::10] + np.log(10)) if rank else ([0], 0)
     latent = np.exp(basis[:, None, :, 0] + np.c_[nodes] * basis[:, None, :, -1])
     rates = np.einsum("lpm,cgm->clgp", matrices, latent)
-    shown, seen = rates[..., used].sum(-1), counts[:, None, None, None, used]
-    totals = seen.sum(-1)
-    joint = stats.nbinom.logpmf(totals, 3, 3 / (3 + shown)) + special.gammaln(totals + 1)
-    joint += (seen * np.log(rates[..., used] / shown[..., None]) - special.gammaln(seen + 1)).sum(
-        -1
+    observed = used & (
+        np.arange(20) % 3 != np.arange(4)[:, None] if gaps else np.ones((4, 1), bool)
     )
+    seen, counts = (counts * observed)[:, None, None, None], np.where(observed, counts, np.nan)
+    shown, totals = np.einsum("np,clgp->nclg", observed, rates), seen.sum(-1)
+    joint = stats.nbinom.logpmf(totals, 3, 3 / (3 + shown)) + special.gammaln(totals + 1)
+    joint += (special.xlogy(seen, rates / shown[..., None]) - special.gammaln(seen + 1)).sum(-1)
     joint += log_weights + special.log_softmax([0, 1])[:, None, None] - np.log(len(poses))
     posterior = special.softmax(joint, (1, 2, 3))
 
+    counts = counts if gaps else np.nan_to_num(counts).astype(int)
     model = model_with(basis, POISSON, SHAPE, dtype, poses).replace(used=used.reshape(SHAPE))
     gap = special.logsumexp(joint, (1, 2, 3)) - glm.log_prob(model, counts)
     exact = tolerance(dtype, 1e-3, 1e-6)

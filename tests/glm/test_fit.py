@@ -8,6 +8,7 @@ from scipy.spatial.distance import pdist
 
 import jcomp
 from jcomp import epca, families, glm
+from jcomp.glm import newton
 from tests.common import assert_close, assert_finite
 from tests.glm.cases import POISSON, N, P, assert_never_falls, error, log_rates
 
@@ -28,7 +29,8 @@ def test_poisson_rates_are_found(dtype):
     scores, weights = glm.scores(model, counts), np.exp(logs).mean(0) / (1 + np.exp(logs).mean(0))
     assert_close(np.cov(scores.T, bias=True), np.diag(model.variances), 1e-3)
     assert_close(info.survey.match.factors, scores, 1e-4)
-    distances = pdist(scores), pdist(logs * np.sqrt(weights))
+    sized = logs - np.average(logs, 1, weights)[:, None]
+    distances = pdist(scores), pdist(sized * np.sqrt(weights))
     assert np.median(distances[0] / distances[1]) == pytest.approx(1, abs=0.05)
     assert np.corrcoef(*distances)[0, 1] > 0.97
 
@@ -122,7 +124,7 @@ def test_faint_and_huge_counts(level):
 
 
 @pytest.mark.parametrize("kind", ["bright", "stuck", "flickering"])
-@pytest.mark.parametrize("sizes", [None, pytest.param("auto", marks=slow)])
+@pytest.mark.parametrize("sizes", [pytest.param(None, marks=slow), "auto"])
 def test_one_feature_does_not_spoil_the_others(kind, sizes, recwarn):
     rng, logs = log_rates()
     rates = np.exp(logs + (sizes is not None) * rng.normal(0, 0.5, (N, 1)))
@@ -145,56 +147,53 @@ def test_it_does_not_diverge_on_wild_sparse_counts(recwarn):
     assert_finite((model, glm.denoise(model, counts), glm.log_prob(model, counts)))
 
 
-@slow
-def test_numbers_as_covariates_are_measured_and_kept_out_of_the_scores():
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_sizes_are_inferred_by_default_and_cost_nothing_if_they_are_even(spread):
     rng, logs = log_rates()
-    years, effect = rng.normal(2020, 3, (N, 1)), rng.normal(0, 0.2, P)
-    counts = rng.poisson(np.exp(logs + (years - 2020) * effect))
-    model, _ = glm.fit(counts, POISSON, 2, covariates=years)
-    assert_close(model.effects[0], effect, 0.2)
-    scores = glm.scores(model, counts, covariates=years)
-    assert abs(np.corrcoef(years.T, scores.T)[0, 1:]).max() < 0.01
-    assert_close(glm.scores(model, counts[:3], covariates=years[:3]), scores[:3], 1e-3)
+    sizes = rng.lognormal(0, spread, (N, 1))
+    counts = rng.poisson(rates := sizes * np.exp(logs)).astype(np.float32)
+    model, info = glm.fit(counts, POISSON, 2)
+    assert_never_falls(info)
+    assert np.exp(model.size_prior.log_var / 2) == pytest.approx(spread, abs=0.07)
+    assert error(glm.denoise(model, counts), rates) < 1.1 * (BEST + (spread > 0) / P)
+    assert float(info.survey.match.sizes.mean()) == pytest.approx(1, abs=0.02)
+    deeper = rng.poisson(5 * rates).astype(np.float32)
+    assert error(glm.denoise(model, deeper), 5 * rates) < 6 * BEST
 
 
-@slow
-@pytest.mark.parametrize("share", [0.5, 0.9])
-def test_batches_are_mixed_and_types_are_not_whatever_their_shares(share):
-    rng, batch = np.random.default_rng(0), np.arange(N) % 2
-    kind = (np.arange(N) < share * N) == batch
-    logs = rng.normal(1.5, 0.6, (2, P))[batch] + rng.normal(0, 0.6, (2, P))[1 * kind]
-    counts, labels = rng.poisson(np.exp(logs)), np.array(["a", "b"])[batch]
-    model, info = glm.fit(counts, POISSON, 1, covariates=labels)
-    scores = np.asarray(info.survey.match.factors[:, 0])
-    means = np.array([[scores[(batch == b) & (kind == k)].mean() for b in (0, 1)] for k in (0, 1)])
-    # By chance, 1 / √P of the effect lies along the types. Equal means would leave them 0.8 off.
-    assert np.ptp(means, axis=1).max() < 0.2 * np.ptp(means, axis=0).min()
-    assert_close(glm.scores(model, counts[1::2], covariates=labels[1::2])[:, 0], scores[1::2], 1e-3)
-    with pytest.raises(ValueError, match="never saw the label '{c}'.*only 'a', 'b'"):
-        glm.scores(model, counts[:2], covariates=["a", "{c}"])
-    with pytest.raises(ValueError, match="fitted with a label for each sample"):
-        glm.scores(model, counts)
-
-
-@slow
-def test_overlapping_types_in_unequal_shares_draw_a_warning_and_equal_shares_none():
-    rng, batch = np.random.default_rng(0), np.arange(N) % 2
-    effects, marks = rng.normal(1.5, 0.1, (2, P))[batch], rng.normal(0, 0.4, P)
-    spectrum = rng.normal(size=(N, 1))
-    glm.fit(rng.poisson(np.exp(effects + spectrum * marks)), POISSON, 1, covariates=batch)
-    counts = rng.poisson(np.exp(effects + (spectrum + 1.5 * batch[:, None]) * marks))
-    with pytest.warns(UserWarning, match="drawn together. Compare a fit without covariates"):
-        _, info = glm.fit(counts, POISSON, 1, covariates=batch)
-    assert info.survey.confounded == pytest.approx(0.75**2, rel=0.4)
-
-
-@slow
-def test_ages_taken_for_labels_draw_a_warning():
+@pytest.mark.parametrize("rank", [2, pytest.param(None, marks=slow)])
+@pytest.mark.parametrize(("rays", "height"), [(1, 60_000), (10, 900)])
+def test_cosmic_rays_change_nothing(rank, rays, height):
     rng, logs = log_rates()
-    counts, ages = rng.poisson(np.exp(logs)), 20 + np.arange(N) % 12
-    with pytest.warns(UserWarning, match="such as ages, pass them as a column"):
-        glm.fit(counts, POISSON, 2, covariates=ages)
-    glm.fit(counts, POISSON, 2, covariates=ages.astype(str))
+    counts = rng.poisson(np.exp(logs)).astype(np.float32)
+    counts[rng.choice(N, rays, replace=False), rng.choice(P, rays)] += height
+    model, info = glm.fit(counts, POISSON, rank)
+    assert_never_falls(info)
+    assert (model.rank, info.survey.outliers) == (2, rays)
+    assert error(glm.denoise(model, counts), np.exp(logs)) < 1.2 * BEST
+
+
+@slow
+def test_in_sample_puts_fitted_samples_on_the_scale_of_new_ones():
+    rng, side = np.random.default_rng(0), np.tile([-1, 1], 30)
+    old, new = rng.poisson(2 * np.exp(np.outer(side, rng.normal(0, 0.08, 3000))), (2, 60, 3000))
+    model, _ = glm.fit(old, POISSON, 1)
+    wanted = glm.scores(model, new)[:, 0] @ side
+    assert glm.scores(model, old)[:, 0] @ side / wanted > 1.5
+    assert glm.scores(model, old, in_sample=True)[:, 0] @ side / wanted == pytest.approx(1, abs=0.1)
+
+
+@slow
+def test_many_components_are_found_by_steps_that_grow_as_the_rank(monkeypatch):
+    rng = np.random.default_rng(0)
+    rates = np.exp(1 + rng.normal(size=(400, 12)) @ rng.normal(0, 0.2, (12, 200)))
+    monkeypatch.setattr("jcomp.glm.fitting._LITTLE", 0)
+    model, info = glm.fit(counts := rng.poisson(rates), POISSON, 12)
+    assert_never_falls(info)
+    assert error(glm.denoise(model, counts), rates) < 1.1 * (13 / 400 + 12 / 200)
+    assert_close(info.survey.match.factors, glm.scores(model, counts), 1e-3)
+    sums = [len(newton.products(np.ones((1, k + 1)), np.ones((1, k)))) for k in (10, 20, 30)]
+    assert sums[2] - sums[1] == sums[1] - sums[0]
 
 
 def test_samples_follow_the_model():

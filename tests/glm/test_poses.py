@@ -136,12 +136,24 @@ def test_sets_on_other_axes_and_without_maps(kind):
 
 
 @slow
-def test_a_field_of_stars_seldom_grows_a_second_copy(recwarn):
-    poses, right = transforms.shifts((16, 16), 2), []
-    for rng in map(np.random.default_rng, range(12)):
-        stars = 0.02 + 8 * (rng.random(poses.latent_shape) < 0.02)
-        counts, _, members = frames(rng, np.array([stars] * 400), poses, 60)
+@pytest.mark.parametrize("photons", [60, 5000])
+def test_every_field_of_stars_is_registered(photons):
+    poses = transforms.shifts((16, 16), 2)
+    for rng in map(np.random.default_rng, range(16)):
+        stars = np.full(poses.latent_shape, 0.02)
+        stars[*rng.integers(1, 19, (2, 6))] = stars[*rng.integers(4, 16, (2, 2))] = 8
+        counts, _, members = frames(rng, np.array([stars] * 400), poses, photons)
         _, info = glm.fit(counts, POISSON, 0, transforms=poses)
-        right.append(np.mean(info.survey.match.index == members) > 0.9)
-        assert right[-1] or info.warnings
-    assert sum(right) >= 11
+        assert np.mean(info.survey.match.index == members) > 0.95
+
+
+@pytest.mark.parametrize("rank", [0, pytest.param(1, marks=slow)])
+def test_nan_is_missing(rank):
+    counts, rates, members = still(SHIFTS, 300)
+    gaps = np.random.default_rng(1).random(counts.shape) < 0.2
+    gaps[:50, :4] = True
+    model, info = glm.fit(holed := np.where(gaps, np.nan, counts), POISSON, rank, transforms=SHIFTS)
+    assert_never_falls(info)
+    assert np.mean(info.survey.match.index == members) > 0.98
+    assert error(np.asarray(glm.denoise(model, holed))[gaps], rates[gaps]) < 0.05
+    assert_close(glm.align(model, holed).mean(0), glm.align(model, counts).mean(0), 0.03)
