@@ -35,7 +35,7 @@ def main(folder: Path, /, picture: Path | None = None, all_genes: bool = True) -
         model, _ = epca.fit(counts, families.Poisson(), 30, size_factors="auto", mask=mask)
         embeddings[f"{genes}: ePCA"] = np.asarray(epca.scores(model, counts, in_sample=True))
         if all_genes or genes != "all genes":
-            _, info = glm.fit(counts[:, mask], families.Poisson(), size_factors="auto")
+            _, info = glm.fit(counts[:, mask], families.Poisson())
             embeddings[f"{genes}: glm"] = np.asarray(info.survey.match.factors)
         depth = counts.sum(axis=1)
         for name, target in ("10,000", 1e4), ("median depth", np.median(depth)):

@@ -20,14 +20,14 @@ FLOORS = [
     {"cli"},
 ]
 FLOOR = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms}
-NEXT_DOOR = {("jcomp/glm/initialization.py", "epca")}  # the only import within an upper floor
 MAY_ASK_IF_TRACED = {
     "jcomp/_base/*": "holds the question, the checks of arguments, and the loops and branches",
     "jcomp/_data/*": "loads samples, on the host if they are concrete",
     "jcomp/_em/run.py": "runs the EM loop in Python or in JAX",
     "jcomp/_counts/loading.py": "checks the counts and the rank, and reads the key",
     "jcomp/epca/loading.py": "sizes the steerable basis by the mask, and refuses an empty one",
-    "jcomp/glm/loading.py": "checks the counts, and turns labels into numbers",
+    "jcomp/glm/loading.py": "checks the counts and the sizes",
+    "jcomp/glm/covariates.py": "turns labels into numbers",
     "jcomp/transforms/loading.py": "checks a set's parameters, and sizes its table by them",
     "jcomp/tca/data.py": "loads and checks the images",
     "jcomp/tca/problem.py": "checks the arguments against the images",
@@ -68,9 +68,7 @@ def test_each_room_imports_only_from_the_floors_below():
         own = path.relative_to(ROOT / "jcomp").parts[0].removesuffix(".py")
         if own not in ("__init__", "cli"):
             for room, *_ in imported(path):
-                allowed = room == own or FLOOR[room] < max(FLOOR[own], 1)
-                edge = path.relative_to(ROOT).as_posix(), room
-                assert allowed or edge in NEXT_DOOR, f"{path} imports {room}"
+                assert room == own or FLOOR[room] < max(FLOOR[own], 1), f"{path} imports {room}"
 
 
 def asks_if_traced(path):

@@ -1,7 +1,7 @@
 """The start without poses: the principal components of log(1 + counts / size).
 
-On that scale no single entry can make a component. The covariates are regressed out, and so is the
-direction of the size if that is to be inferred.
+On that scale, and clipped, no single entry can make a component. The covariates are regressed out,
+and so is the direction of the size if that is to be inferred.
 """
 
 from functools import partial
@@ -34,6 +34,7 @@ from .steps import advance
 from .tails import LIMIT
 
 _ITERATIONS, _SPARE = 12, 8  # of the subspace, and its columns beyond the rank
+_CLIPPED = 4  # deviations
 _FIRST_STEPS = 4
 _TRIAL_STEPS = 12  # more, before components are dropped or the mixture is seeded
 
@@ -57,7 +58,7 @@ def from_logarithms(
         random_start(key, samples, known + width),
         np.eye(known, known + width, dtype=samples.dtype),
     )
-    logged = samples.map(with_logarithms, model)
+    logged = samples.map(with_logarithms, model, logs)
 
     def multiplied(sums: tuple) -> tuple:
         return logged.collect_and_sum(_products, model, logs, sums, padded=True)
@@ -74,11 +75,11 @@ def from_logarithms(
 
 
 @seldom
-def with_logarithms(counts: Counts, model: Model) -> tuple[Counts, Float[Array, " n"]]:
-    """Return a batch of logarithms, and the part of each log-likelihood that no rate changes."""
-    return counts.replace(values=logarithms(counts)), PlainElbo.of(model, model._params).constant(
-        counts
-    )
+def with_logarithms(counts: Counts, model: Model, logs: LogMoments) -> tuple[Counts, Array]:
+    """Return a batch of clipped logarithms, and the log-likelihoods' part that no rate changes."""
+    most = logs.mean + _CLIPPED * safe_sqrt(logs.variance)
+    values = logarithms(counts).map_at(lambda t, _, columns: jnp.minimum(t, most[columns]))
+    return counts.replace(values=values), PlainElbo.of(model, model._params).constant(counts)
 
 
 def _products(batch: tuple, model: Model, logs: LogMoments, sums: tuple) -> tuple[tuple, tuple]:
@@ -133,14 +134,18 @@ def _first_state(
     family = likelihood_of(model.family, model.used.shape, dtype)
     level = family._link(jnp.where(used, logs.typical(model.average), 0.5))
     level -= family._tilt(level) * explained / 2
+    left = jnp.maximum(logs.variance - explained, 1e-4 * logs.variance) * used
+    shape = jnp.maximum(
+        model.family.theta if options.learn_theta else 1, safe_divide(used.sum(), left.sum())
+    )
     sized, columns = model._sized, len(model.groups)
     params = Params(
         basis=(jnp.column_stack([level, effects, loadings]) * used[:, None])[None],
         log_weights=jnp.zeros(1, dtype),
         log_uncertainty=jnp.full((1, len(used), rank), CERTAIN, dtype),
         log_strength=jnp.full(rank, np.log(max(rank, 1)), dtype),
-        log_shape=jnp.log(jnp.asarray(model.family.theta, dtype)) if options.learn_theta else None,
-        log_limit=jnp.log(LIMIT * jnp.maximum(logs.dispersion(model), 1)),
+        log_shape=jnp.log(shape) if options.learn_theta else None,
+        log_limit=jnp.log(LIMIT * jnp.maximum(logs.dispersion(model, left), 1)),
         log_effect_strength=jnp.zeros(columns, dtype),
         size_prior=SizePrior.broad(scores) if sized else None,
         mixture=Mixture.standard(options.centers, columns, rank, dtype)

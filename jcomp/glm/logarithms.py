@@ -51,9 +51,11 @@ class LogMoments(PyTree):
             jnp.expm1(self.mean + self.variance / 2), 1e-3 * average.ravel(), average.ravel()
         )
 
-    def dispersion(self, model: Model) -> Float[Array, " p"]:
-        """Return the variance of the counts over the family's, by the delta method."""
+    def dispersion(self, model: Model, variance: Array | None = None) -> Float[Array, " p"]:
+        """Return the variance, or a part of it, over the family's: by the delta method."""
         typical = self.typical(model.average)
         noise = declared(model.family).variance(typical.reshape(model.used.shape))
         noise = jnp.broadcast_to(noise, model.used.shape).ravel().astype(typical.dtype)
-        return safe_divide((1 + typical) ** 2 * self.variance, noise)
+        return safe_divide(
+            (1 + typical) ** 2 * (self.variance if variance is None else variance), noise
+        )

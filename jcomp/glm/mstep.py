@@ -56,9 +56,19 @@ def _effect_information(model: Model) -> Float[Array, "m c"]:
     return information_of(model)[:, None] * model._labels.squares[None]
 
 
-def costs(model: Model, params: Params, statistics: Any) -> Float[Array, " k"]:
-    """Return what each component's loadings cost the ELBO."""
-    return _divergences(model, params)
+def gains(model: Model, params: Params, rows: Rows, statistics: Any) -> Float[Array, " k"]:
+    """Return how far the ELBO would fall without each component."""
+    factors, log_var = rows.factors[:, 0], rows.log_var[:, 0]
+    explained, each = factors**2 * jnp.exp(-log_var) / 2, log_var / 2
+    if (mixture := params.mixture) is not None:
+        means = mixture.terms(model._labels, rows.covariates[:, 0], factors, log_var)[2]
+        each += (jnp.log(mixture.precision)[None] - mixture.precision[None] * means**2) / 2
+    if params.log_limit is not None:  # without it, the entries that it explains would be outliers
+        shares = information_of(model)[:, None] * params.basis[0, :, rows.known :] ** 2 + 1e-12
+        shares /= shares.sum(0, keepdims=True)
+        limit = matmul(jnp.exp(params.log_limit), shares) / (shares**2).sum(0)
+        explained = tails.softened(explained, limit[None])[0]
+    return matmul(rows.responsibility[:, 0], explained + each) - _divergences(model, params)
 
 
 def _divergences(model: Model, params: Params) -> Float[Array, " k"]:

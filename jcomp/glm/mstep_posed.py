@@ -48,15 +48,16 @@ def with_levels(model: Model, state: State) -> State:
     return state.replace(params=params, target=target, penalty=penalty(model, params))
 
 
-def costs(model: Model, params: Params, statistics: dict[str, Array]) -> Float[Array, " k"]:
-    """Return what each component's loadings cost the evidence, in Laplace's approximation."""
+def gains(model: Model, params: Params, rows: Rows, statistics: dict) -> Float[Array, " k"]:
+    """Return what each component adds to the evidence, in Laplace's approximation."""
+    each = (rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var) / 2
     strengths, shape = _strengths(params), model._latent_shape
     levels = priors.levels_of(_curvature(params, statistics)[1])
     occam = len(params.basis) * priors.evidence(levels, strengths, shape)[1]
     roughness = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum(
         (0, 1)
     ) / 2
-    return (roughness + occam)[1 + len(model.covariate_center) :]
+    return (rows.responsibility[..., None] * each).sum((0, 1)) - (roughness + occam)[rows.known :]
 
 
 def rescaled(params: Params, log_scale: Float[Array, "c k"]) -> Params:

@@ -38,7 +38,7 @@ def elbo_of(model: Model, params: Params, exact: bool = False) -> Elbo:
 
 
 def features_of(model: Model) -> Any:
-    """Return the features' side: a module with `penalty`, `costs`, `rescaled` and `propose`."""
+    """Return the features' side: a module with `penalty`, `gains`, `rescaled` and `propose`."""
     return mstep if model.transforms is None else mstep_posed
 
 
@@ -171,19 +171,13 @@ def _accepted(
     params, target, expansion = features.propose(model, trial.params, rows, statistics, starting)
     if params.log_shape is not None:
         target = target.replace(log_shape=_shape_step(model, params.log_shape, statistics["shape"]))
-    each = rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var
-    if (mixture := params.mixture) is not None:
-        given = model._labels, rows.covariates[:, 0], rows.factors[:, 0], rows.log_var[:, 0]
-        precision = mixture.precision[None]
-        each += (jnp.log(precision) - precision * mixture.terms(*given)[2] ** 2)[:, None]
-    gains = rows.responsibility[..., None] * each / 2
     return State(
         params=params,
         rows=rows,
         total=statistics["total"],
         penalty=jnp.where(starting, features.penalty(model, params), penalty),
         usage=statistics["usage"],
-        elbo_gain=gains.sum((0, 1)) - features.costs(model, params, statistics),
+        elbo_gain=features.gains(model, params, rows, statistics),
         target=target,
         expansion=expansion,
         step_size=line_search.next_step_size(step_size, True),

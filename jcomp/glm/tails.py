@@ -13,14 +13,16 @@ from jaxtyping import Array, Float
 from ..linalg import safe_divide
 
 LIMIT = 16.0  # nats, or 5.7 standard deviations
+_HEAVINESS = 8  # with less, a spare component would learn to fit a cosmic ray
 
 
 def softened(cost: Float[Array, "*shape"], limit: Any) -> tuple[Array, Array, Array]:
     """Return the cost with heavy tails, its derivative, and the cost's root up to the limit."""
     # All goes through the root, since XLA stores that, and would work the cost out for each use.
     root, most = jnp.sqrt(jnp.maximum(cost, 0) + 1e-12), jnp.sqrt(limit)
-    clipped, excess = jnp.minimum(root, most), jnp.maximum(root * (1 / most), 1)
-    return clipped**2 + 2 * limit * jnp.log(excess), 1 / excess**2, clipped
+    clipped = jnp.minimum(root, most)
+    excess = 1 + _HEAVINESS * (jnp.maximum(root * (1 / most), 1) ** 2 - 1)
+    return clipped**2 + limit / _HEAVINESS * jnp.log(excess), 1 / excess, clipped
 
 
 def lowered(

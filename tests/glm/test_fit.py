@@ -162,7 +162,7 @@ def test_sizes_are_inferred_by_default_and_cost_nothing_if_they_are_even(spread)
 
 
 @pytest.mark.parametrize("rank", [2, pytest.param(None, marks=slow)])
-@pytest.mark.parametrize(("rays", "height"), [(1, 60_000), (10, 900)])
+@pytest.mark.parametrize(("rays", "height"), [(1, 60_000), (10, 900), (10, 100)])
 def test_cosmic_rays_change_nothing(rank, rays, height):
     rng, logs = log_rates()
     counts = rng.poisson(np.exp(logs)).astype(np.float32)
@@ -192,7 +192,10 @@ def test_many_components_are_found_by_steps_that_grow_as_the_rank(monkeypatch):
     assert_never_falls(info)
     assert error(glm.denoise(model, counts), rates) < 1.1 * (13 / 400 + 12 / 200)
     assert_close(info.survey.match.factors, glm.scores(model, counts), 1e-3)
-    sums = [len(newton.products(np.ones((1, k + 1)), np.ones((1, k)))) for k in (10, 20, 30)]
+    sums = [
+        len(newton.products(jax.numpy.ones((1, k + 1)), jax.numpy.ones((1, k))))
+        for k in (10, 20, 30)
+    ]
     assert sums[2] - sums[1] == sums[1] - sums[0]
 
 

@@ -136,6 +136,7 @@ def test_sets_on_other_axes_and_without_maps(kind):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:.*pile up at the edge")  # the shifts do reach it
 @pytest.mark.parametrize("photons", [60, 5000])
 def test_every_field_of_stars_is_registered(photons):
     poses = transforms.shifts((16, 16), 2)

@@ -115,6 +115,20 @@ def test_glm_in_float32_with_a_component_to_spare():
 
 
 @pytest.mark.slow
+def test_glm_with_batches():
+    rng, batch = np.random.default_rng(0), np.arange(80) % 2
+    logs = rng.normal(1, 0.4, (2, 24))[batch] + rng.normal(0, 0.5, (3, 24))[rng.choice(3, 80)]
+    counts = (
+        rng.poisson(np.exp(logs + np.outer(rng.normal(0, 0.3, 80), rng.normal(size=24)))) + 0.01
+    )
+
+    def loss(at, **options):
+        return glm.fit(at["counts"], POISSON, 2, covariates=batch, **options)[0].variances.sum()
+
+    assert_within_a_percent(loss, {"counts": counts}, np.float32, 1500)
+
+
+@pytest.mark.slow
 def test_glm_with_poses():
     rng, shifts = np.random.default_rng(0), transforms.shifts((5, 5), 1)
     counts = frames(rng, np.tile(spots(rng, (7, 7)), (60, 1, 1)), shifts, 300)[0] + 0.01
