@@ -29,7 +29,7 @@ _LOOSE_PASSES, _FREE_PASSES, _PASSES = 2, 4, 6
 _NEWTON_STEPS = 4
 _REACH = 1.5, 1 / 32  # times the largest shift, and a share of the axis: how far a warp can go
 _USUAL = 5  # times the median shift
-_SMOOTH = 1 / 32  # of the axis: the correlation length of a trace's gain and baseline
+_SMOOTH = 1 / 32, 16  # of the axis, and peak widths: the least length of a gain's correlation
 _UNTRUSTED = 0.1  # of what those explain: a peak whose height changes may change its shape too
 _CLEAR = 3  # times the power of the noise's slope, below which the scene's tells nothing
 
@@ -131,6 +131,7 @@ def warped(
             variance=template.prior.variance_of(np.asarray(hats.mean(0)), gain**2)[:, None],
             gain=gain,
             noise=np.ones_like(gain),
+            forgone=np.zeros_like(gain),
         ),
         ranges=ranges,
         level=rows["level"],
@@ -252,7 +253,10 @@ def _linearized(
         return (hats.T @ hats.multiply((precision * left * right).sum(0)[:, None])).toarray()
 
     places, others = np.linspace(0, 1, hats.shape[1]), [scene, np.full_like(scene, scene.std())]
-    prior = np.kron(np.eye(2), np.exp(-(((places[:, None] - places) / _SMOOTH) ** 2) / 2))
+    # A gain that tilts across one peak would stand in for its shift.
+    width = scene.std() / (np.gradient(scene, axis=1).std() + 1e-30)
+    length = max(_SMOOTH[0], _SMOOTH[1] * width / scene.shape[1])
+    prior = np.kron(np.eye(2), np.exp(-(((places[:, None] - places) / length) ** 2) / 2))
     mixed = np.vstack([gram(each, slope) for each in others])
     own = np.block([[gram(row, column) for column in others] for row in others])
     smoother = np.linalg.solve(prior @ own + np.eye(len(own)), prior)

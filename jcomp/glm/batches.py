@@ -160,6 +160,15 @@ class Mixture(PyTree):
         """Return the same prior for covariates whose mean has changed by this."""
         return self.replace(centers=self.centers + self.shifts(change[None])[0])
 
+    def scaled(self, scales: Float[Array, " k"]) -> Self:
+        """Return the prior on the factors times these."""
+        return self.replace(
+            centers=self.centers * scales[None],
+            offsets=self.offsets * scales[None],
+            local=self.local * scales[None, None],
+            whitener=self.whitener / scales[None],
+        )
+
     def subset(self, kept: Any) -> Self:
         """Return the prior on some of the factors. The others must be independent of them."""
         cut = {name: getattr(self, name)[..., kept] for name in ("centers", "offsets", "local")}

@@ -87,6 +87,8 @@ def rescaled(params: Params, log_scale: Float[Array, "c k"]) -> Params:
     return params.replace(
         log_uncertainty=params.log_uncertainty - 2 * log_scale[:, None],
         log_strength=params.log_strength + 2 * log_scale[0],
+        mixture=params.mixture
+        and params.mixture.scaled(jnp.exp(params.mixture.seeded * log_scale[0])),
     )
 
 
@@ -128,13 +130,13 @@ def propose(
     cross = matmul(loadings.T, prior_precision * proposed.basis[0])[None]
     energy = matmul(loadings.T**2, prior_precision)[None]
     expansion = expansion_step(rows, cross, energy, 0 * strength[None], jnp.ones_like(prior[0]))
-    if (mixture := params.mixture) is not None:  # once seeded, it learns the factors' coordinates
+    if (mixture := params.mixture) is not None:  # once seeded, it learns the factors' mixing
         labels, factors = labels_of(model, proposed), mstep_batches.Factors.of(rows)
         better = iterate(
             lambda x: mstep_batches.improved(x, labels, factors), mixture, _MIXTURE_STEPS
         )
         proposed = proposed.replace(mixture=where(mixture.seeded > 0, better, mixture))
-        expansion = jax.tree.map(lambda x: (1 - mixture.seeded) * x, expansion)
+        expansion = expansion.replace(mixing=(1 - mixture.seeded) * expansion.mixing)
     return params, proposed, expansion.replace(level=level)
 
 
@@ -167,6 +169,9 @@ def _with_effect_strength(model: Model, params: Params) -> Params:
     labels, information = model._labels, _effect_information(model)
     strength, effects = _of_effects(model, params), params.basis[0, :, 1 : 1 + len(model.groups)]
     determined = labels.pooled((information / (information + strength[None])).sum(0))
+    if (mixture := params.mixture) is not None:  # whose priors follow the effects' spread
+        expected = jnp.exp(mixture.log_strength) * mixture.evidence(labels)[0]
+        determined += mixture.seeded * expected.sum(0) / strength
     better = priors.mackay_step(strength, determined, labels.pooled((effects**2).sum(0)))
     return params.replace(
         log_effect_strength=jnp.log(jnp.minimum(better, _STRONGEST)) * labels.flags

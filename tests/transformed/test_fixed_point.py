@@ -27,7 +27,7 @@ def assert_within_a_percent(loss, point, dtype, steps=300):
     for name, at in point.items():
         # Along the gradient in part, so that the slope is not near 0 by chance.
         slope = np.asarray(gradient[name], float)
-        direction = rng.normal(size=np.shape(at)) + slope / np.linalg.norm(slope)
+        direction = rng.normal(size=np.shape(at)) + 4 * slope / np.linalg.norm(slope)
         direction *= 1e-5 * np.abs(at)
         with jax.enable_x64(), warnings.catch_warnings(action="ignore"):
             ends = (point | {name: at + sign * direction} for sign in (1, -1))
@@ -125,7 +125,7 @@ def test_glm_with_batches():
     def loss(at, **options):
         return glm.fit(at["counts"], POISSON, 2, covariates=batch, **options)[0].variances.sum()
 
-    assert_within_a_percent(loss, {"counts": counts}, np.float32, 1500)
+    assert_within_a_percent(loss, {"counts": counts}, np.float32, 1000)
 
 
 @pytest.mark.slow
