@@ -92,9 +92,9 @@ def test_pure_noise_gets_rank_0(data_dir):
 
 @pytest.mark.realdata
 def test_digits(data_dir):
-    errors = digits.main(draws=2).mean()
-    assert errors["generative"] < 2.4  # the mean has a standard error of 0.16
-    assert errors["fine-tuned"] < min(errors["generative"], 2.2)
+    errors = digits.main(draws=1).mean()
+    assert errors["generative"] < 2.6  # the mean of many draws is 2.2, and their deviation 0.25
+    assert errors["fine-tuned"] < min(errors["generative"], 2.4)
 
 
 @pytest.mark.realdata

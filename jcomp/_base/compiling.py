@@ -21,6 +21,7 @@ _WHOLE = {"xla_cpu_parallel_codegen_split_count": 2}  # each part costs some tim
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 _LIGHTLY = {"xla_backend_optimization_level": 1}  # a third quicker to compile than the default
 _LIGHT, _HEAVY = 1e6, 1e8  # entries. Unoptimized, each takes about a nanosecond more.
+_SLOW_TO_OPTIMIZE = 10  # times as long, for elementwise work
 _ITERATIONS = 16  # that a `while` loop is taken to have
 # A program takes up to a hundred memory maps, and Linux ends a process that has 65,530. So a loop
 # over files of many shapes must not keep them all.
@@ -57,6 +58,7 @@ def compiled(
     nested = jax.jit(function, static_argnums=static)
     fixed, marked = (static,) if isinstance(static, int) else static, like or function
     light = _HEAVY if marked in _seldom and not often else _LIGHT
+    light *= _SLOW_TO_OPTIMIZE if marked in _elementwise else 1
 
     @wraps(function)
     def call(*args: Arguments.args, **options: Arguments.kwargs) -> Any:

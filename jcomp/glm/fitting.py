@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .. import _em
 from .._base import checks
 from .._base.advice import Advice
+from .._base.control import if_needed
 from .._base.types import Data, Key, Scalar, Sizes
 from .._data import ByRow, over_samples
 from .._em import OTHER_OPTIONS, Progress
@@ -150,12 +151,13 @@ def fit(
         poses,
         state.elbo_gain,
         capped=jax.device_put(model.rank == findings.cap),
-        fractional=moments.fractional,
+        fractional=jax.device_put(moments.fractional),
         faulty=findings.faulty,
         stops=jax.device_put(tol > 0),
         numbered=too_many_values(covariates, model.coding),
     )
-    info = Info(**vars(record)).replace(valid=record.valid & moments.valid, survey=found)
+    valid = if_needed(~moments.valid, lambda: record.valid & moments.valid, lambda: record.valid)
+    info = Info(**vars(record)).replace(valid=valid, survey=found)
     checks.announce(info)
     return model, info
 

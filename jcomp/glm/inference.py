@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._base.advice import Advice
-from .._base.compiling import compiled, elementwise
+from .._base.compiling import compiled, elementwise, seldom
 from .._base.types import Data, Sizes
 from .._counts import (
     Counts,
@@ -163,6 +163,7 @@ def align(
 
 
 @elementwise
+@seldom
 def solve(
     counts: Counts, model: Model, params: Params | None, start: Rows | None
 ) -> tuple[Rows, tuple]:

@@ -158,6 +158,7 @@ def _first_state(
 
 
 @compiled
+@seldom
 def with_mixture(model: Model, state: State) -> State:
     """Move the labels' effects along the components into the factors, and seed their mixture."""
     params, rows, information = state.params, state.rows, information_of(model)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -85,7 +86,7 @@ def pose_problem(
     model = _template(moments, transforms, before if groups else sums, sums, coding, groups)
     samples = samples.map(prepared, model)
     model, logs, faulty = _screened(model, moments, samples.sum(_log_sums, model))
-    return samples, model, moments, logs, faulty
+    return samples, model, moments if is_traced(moments) else jax.device_get(moments), logs, faulty
 
 
 def load_for(
