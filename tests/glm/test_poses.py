@@ -136,9 +136,8 @@ def test_sets_on_other_axes_and_without_maps(kind):
 
 
 @slow
-@pytest.mark.filterwarnings("ignore:.*pile up at the edge")  # the shifts do reach it
 @pytest.mark.parametrize("photons", [60, 5000])
-def test_every_field_of_stars_is_registered(photons):
+def test_every_field_of_stars_is_registered(photons, recwarn):
     poses = transforms.shifts((16, 16), 2)
     for rng in map(np.random.default_rng, range(16)):
         stars = np.full(poses.latent_shape, 0.02)

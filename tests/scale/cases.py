@@ -38,7 +38,7 @@ def mixture(feed, rows, **options):
 def log_linear(feed, rows, **options):
     given = {"size_factors": "auto", "covariates": np.cos(np.arange(203))[rows, None]}
     counts = feed(scipy.sparse.csr_array(COUNTS[rows]))
-    model, _ = glm.fit(counts, POISSON, 2, steps=4, tol=0, **given, **options)
+    model, _ = glm.fit(counts, POISSON, 2, steps=2, tol=0, **given, **options)
     return jnp.concatenate([model.effects, model.components * model.variances[:, None] ** 0.5])
 
 

@@ -45,9 +45,7 @@ def test_gradients_for_the_warps_of_a_fit(x64):
     def through_fit(p):
         turns = transforms.rotations(SHAPE, p["angles"], "zero")
         start = random_model(turns, np.float64)
-        return loss(
-            tca.fit(IMAGES, turns, 2, start=start, method="paper", steps=3, tol=0)[0], IMAGES
-        )
+        return loss(tca.fit(IMAGES, turns, 2, start=start, steps=3, tol=0)[0], IMAGES)
 
     assert_matches_differences(through_fit, {"angles": np.array([-11.0, 3.0, 17.0])}, step=1e-7)
 
