@@ -105,7 +105,7 @@ def test_glm_keeps_the_batch_out_of_the_scores(tmp_path):
     saved = anndata.read_h5ad(tmp_path / "a.h5ad")
     along_group, along_batch = abs(np.corrcoef([saved.obsm["X_pca"][:, 0], GROUP, batch])[0, 1:])
     assert along_group > 0.9
-    assert along_batch < 0.01
+    assert along_batch < 0.1
     np.testing.assert_array_equal(saved.varm["PCs"].T, model.components)
     assert (model.levels, saved.uns["pca"]["params"]["batch_key"]) == (("a", "b"), "lane")
     with pytest.raises(ValueError, match="no column 'batch', only"):

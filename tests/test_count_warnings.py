@@ -29,7 +29,7 @@ GLM = [  # likewise, in the info and in its survey
     ("overdispersed", {}, {"dispersion": 2}),
     ("underdispersed", {}, {"dispersion": 0.5}),
     ("faulty_features", {}, {"faulty": [False, True]}),
-    ("confounded_labels", {}, {"confounded": 1}),
+    ("uneven_totals", {}, {"along_mean": [0.1, 0.9]}),
     ("numeric_labels", {}, {"numbered": True}),
     ("uncertain_poses", {}, {"faint": True}),
     ("rank_capped", {}, {"capped": True}),

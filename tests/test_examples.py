@@ -41,11 +41,13 @@ def test_one_gradient_finds_the_samples_whose_absence_matters_most():
     assert table.corr().iloc[0, 1] > 0.99
 
 
+@pytest.mark.long
 def test_gain_is_learned():
     assert learn_gain.main(true_gain=3.7) == pytest.approx(3.7, rel=0.03)
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_a_movie_is_aligned_better_than_by_correlation(data_dir, tmp_path):
     table = movie.main(data_dir / "imaging/pc12-unreg.tif", seeds=1, picture=tmp_path / "a.png")
     errors = table["shift error, px"].unstack()
@@ -55,6 +57,7 @@ def test_a_movie_is_aligned_better_than_by_correlation(data_dir, tmp_path):
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_chromatograms_are_warped_and_keep_their_peaks(data_dir, tmp_path):
     table = chromatograms.main(data_dir / "spectra/gaschrom.npy", picture=tmp_path / "a.png")
     correlation, change = table.loc["warped"]
@@ -63,6 +66,7 @@ def test_chromatograms_are_warped_and_keep_their_peaks(data_dir, tmp_path):
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_ribosomes_are_sorted_and_a_varying_part_is_measured(data_dir, tmp_path):
     result = particles.main(
         data_dir / "imaging/ribosome_70s.mrc", ratio=2, n=360, picture=tmp_path / "a.png"
@@ -72,11 +76,13 @@ def test_ribosomes_are_sorted_and_a_varying_part_is_measured(data_dir, tmp_path)
     assert result["least correlation"] > 0.9
 
 
+@pytest.mark.long
 def test_default_fit_recovers_the_pyramid():
     assert defaults.pyramid()["seeds recovered"] >= 19
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_default_fit_on_faces(data_dir):
     result = defaults.faces()
     assert result["held-out nats"] > result["paper's EM"]
@@ -91,6 +97,7 @@ def test_pure_noise_gets_rank_0(data_dir):
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_digits(data_dir):
     errors = digits.main(draws=1).mean()
     assert errors["generative"] < 2.6  # the mean of many draws is 2.2, and their deviation 0.25
@@ -121,12 +128,14 @@ def test_spectrum_image(data_dir, tmp_path):
     assert (table.idxmin(axis=1) == "ePCA").all()
 
 
+@pytest.mark.long
 def test_dim_frames_are_aligned_nearly_as_by_the_true_template(tmp_path):
     right = photon_frames.main(photons=(50,), seeds=1, picture=tmp_path / "a.png").loc[50]
     assert right["true template"] - 3 < right["glm"] > right["TCA"]
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_batches_of_other_types_are_mixed_and_the_types_stay_apart(data_dir, tmp_path):
     table = batches.main(data_dir / "single_cell", tmp_path / "a.png", seeds=1)
     found, plain = (table.xs(name, level=1) for name in ("glm", "log1p PCA"))

@@ -170,7 +170,16 @@ def test_a_search_tunes_the_classifier_within_a_pipeline():
     np.testing.assert_array_equal(search.predict(IMAGES), LABELS)
 
 
+def on_purpose(estimator):
+    reason = "fit_transform puts the fitted rows on the scale of new ones"
+    names = "check_transformer_general", "check_transformer_data_not_an_array"
+    return dict.fromkeys(names, reason) if isinstance(estimator, EPCA) else {}
+
+
 @pytest.mark.slow
-@parametrize_with_checks([EPCA(1), GLM(1), TCA(**QUICK), TCAClassifier(**QUICK)])
+@parametrize_with_checks(
+    [EPCA(1), GLM(1), TCA(**QUICK), TCAClassifier(**QUICK)],
+    expected_failed_checks=on_purpose,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from .._base.advice import Advice
 
 MISFIT = "The noise model does not fit:"
 DISPERSION_RANGE = 0.75, 1.33
-_FRACTIONAL_SHARE = 0.01
+_FRACTIONAL_SHARE, _MOSTLY = 0.01, 0.5
 
 
 def advice_on_values(valid: Any, fractional: Any) -> Iterator[Advice]:
@@ -23,6 +25,17 @@ def advice_on_values(valid: Any, fractional: Any) -> Iterator[Advice]:
             f"{MISFIT} {share:.0%} of the non-zero values are not whole numbers.",
             "pass raw counts, not normalized or logarithmic ones",
             code="fractional_counts",
+        )
+
+
+def advice_on_totals(along_mean: Any) -> Iterator[Advice]:
+    """Say whether a component of a fit without sizes is the size, from its squared cosine."""
+    if along_mean is not None and np.max(shares := np.asarray(along_mean), initial=0) > _MOSTLY:
+        yield Advice(
+            f"Component {shares.argmax() + 1}, counting from 1, is mostly the samples' total. The "
+            "data cannot tell whether that is signal or size.",
+            "if it is depth or exposure, take it out with {size_factors:size_factors='auto'}",
+            code="uneven_totals",
         )
 
 

@@ -9,12 +9,18 @@ from jaxtyping import Array, Bool, Float, Int
 from .._base.advice import Advice
 from .._base.checks import of_each_fit
 from .._base.pytree import PyTree, static
-from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_capped, underdispersed
+from .._counts.advice import (
+    DISPERSION_RANGE,
+    MISFIT,
+    advice_on_totals,
+    advice_on_values,
+    rank_capped,
+    underdispersed,
+)
 
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
 _WILD = 3  # times the family's noise: a feature that is noisy by itself
 _COARSE = 0.03
-_MOSTLY = 0.5
 _LOGARITHM = "if it is the logarithm of the mean that has low rank, use jcomp's glm"
 
 
@@ -93,7 +99,12 @@ class Info(PyTree):
         """What is amiss, if anything. Outside `jit`, `fit` also issues these as warnings."""
         if np.ndim(self.valid):
             return of_each_fit(self)
-        return [*self._of_values(), *self._of_noise(), *self._of_totals(), *self._of_search()]
+        return [
+            *self._of_values(),
+            *self._of_noise(),
+            *advice_on_totals(self.along_mean),
+            *self._of_search(),
+        ]
 
     def _of_values(self) -> Iterator[Advice]:
         yield from advice_on_values(self.valid, self.fractional)
@@ -134,15 +145,6 @@ class Info(PyTree):
                 "themselves far more than the family allows. The fit took that for noise.",
                 "if they are faulty, leave them out with {mask}",
                 code="noisy_features",
-            )
-
-    def _of_totals(self) -> Iterator[Advice]:
-        if self.along_mean is not None and np.max(np.asarray(self.along_mean), initial=0) > _MOSTLY:
-            yield Advice(
-                f"Component {np.argmax(np.asarray(self.along_mean)) + 1}, counting from 1, is "
-                "mostly the samples' total. The data cannot tell whether that is signal or size.",
-                "if it is depth or exposure, take it out with {size_factors:size_factors='auto'}",
-                code="uneven_totals",
             )
 
     def _of_search(self) -> Iterator[Advice]:

@@ -14,17 +14,24 @@ from .._base.checks import of_each_fit
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from .._counts import Counts
-from .._counts.advice import DISPERSION_RANGE, MISFIT, advice_on_values, rank_capped, underdispersed
+from .._counts.advice import (
+    DISPERSION_RANGE,
+    MISFIT,
+    advice_on_totals,
+    advice_on_values,
+    rank_capped,
+    underdispersed,
+)
 from .._data import ByRow, Samples, first_rows
 from .._em import Record
 from .._poses import advice_on_piles, crowding
-from ..linalg import safe_divide
+from ..linalg import matmul, safe_divide
 from .algorithm import LEAST_ELBO_GAIN
 from .chunks import Chunk
 from .covariates import MOST_VALUES
 from .inference import Match, match_of, over_expected
 from .model import Model
-from .readout import with_axes
+from .readout import feature_weights, with_axes
 from .state import Rows
 
 _FAINT = 2  # times the prior's, for the mean probability of the best pose
@@ -43,6 +50,8 @@ class Survey(PyTree):
         fractional: The share of non-zero entries that are not whole.
         faulty: `shape`: the features that were left out as stuck, hot, dead or overwhelming.
         outliers: How many counts lie beyond `model.outlier_limit`, and so had less weight.
+        along_mean: `(rank,)`: without sizes, each component's squared cosine with a change of all
+            the log rates alike; or None.
         empty: `(clusters,)`: those that have one sample at most.
         faint: Whether the frames say next to nothing of their poses.
         piled_shifts: The share of frames with the largest shift allowed, if they pile up there.
@@ -61,6 +70,7 @@ class Survey(PyTree):
     fractional: Float[Array, "..."]
     faulty: Bool[Array, "..."]
     outliers: Float[Array, "..."]
+    along_mean: Float[Array, "..."] | None
     empty: Bool[Array, "..."]
     faint: Bool[Array, "..."]
     piled_shifts: Float[Array, "..."]
@@ -102,6 +112,7 @@ class Info(Record):
 
 
 def _of_noise(survey: Survey) -> Iterator[Advice]:
+    yield from advice_on_totals(survey.along_mean)
     if faulty := np.argwhere(survey.faulty).tolist():
         yield Advice(
             "Left out features that are stuck, dead, or far brighter than the rest and unsteady: "
@@ -190,7 +201,7 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 4"]:
 
 def _concluded(
     model: Model, rows: Rows, match: Match, elbo_gain: Float[Array, " k"], sums: Float[Array, " 4"]
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     counted: Bool[Array, " n"] = rows.responsibility.sum(1) > 0
     clusters, rank = model.log_weights.size, (elbo_gain > LEAST_ELBO_GAIN).sum()
     # The share of the noise that the fit has not absorbed.
@@ -211,6 +222,16 @@ def _concluded(
         "empty": (sizes <= 1) & (clusters > 1),
         "faint": faint,
         "outliers": outliers,
+        "along_mean": _along_mean(model, rank),
         "piled_shifts": shifts,
         "piled_angles": angles,
     }
+
+
+def _along_mean(model: Model, real: Array) -> Float[Array, " k"] | None:
+    unbounded = isinstance(model.family, families.Poisson | families.NegativeBinomial)
+    if model._sized or model.size_factors == "given" or not unbounded:
+        return None
+    weights = feature_weights(model)[0]  # under which the components have unit length
+    along = matmul(model.components.reshape(model.rank, len(weights)), weights)
+    return safe_divide(along**2, weights.sum()) * (jnp.arange(model.rank) < real)

@@ -39,6 +39,7 @@ def test_gradients_match_central_differences(p, x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("p", [64, 512], ids=["direct", "lanczos"])
+@pytest.mark.long
 def test_float32_gradients_are_finite_at_ties_under_the_edge_and_on_dead_features(p):
     """Three exactly equal spikes, so that rank 2 also cuts through a tie; then exact zeros."""
     counts = 8 + hadamard(64)[:, 1:4] @ hadamard(p)[1:4]

@@ -275,6 +275,7 @@ def test_every_way_to_fit_mends_alike(way):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_gradients_pass_through_the_mending(x64):
     counts = faulty(13, 300, 60)
     rng = np.random.default_rng(0)

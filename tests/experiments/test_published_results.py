@@ -57,6 +57,7 @@ def test_a_start_from_fa_with_a_regularized_prior_beats_the_papers_protocol(digi
 
 
 @pytest.mark.realdata
+@pytest.mark.long
 def test_epca_denoises_lysozyme_and_finds_its_eigenvalues(context):
     result = xfel.run(xfel.XfelConfig(), context)
     metrics = result.metrics

@@ -63,6 +63,7 @@ def test_a_quick_run_reports_everything(name, no_data, tmp_path, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", cli.EXPERIMENTS)
+@pytest.mark.long
 def test_a_run_repeats(name, no_data, tmp_path, monkeypatch):
     # Drawing is most of a quick run's time, and the metrics do not depend on it.
     monkeypatch.setattr("jcomp.plot.images", lambda *args, **options: None)

@@ -147,7 +147,7 @@ def test_it_does_not_diverge_on_wild_sparse_counts(recwarn):
     assert_finite((model, glm.denoise(model, counts), glm.log_prob(model, counts)))
 
 
-@pytest.mark.parametrize("spread", [0, 0.7])
+@pytest.mark.parametrize("spread", [0, pytest.param(0.7, marks=slow)])
 def test_sizes_are_inferred_by_default_and_cost_nothing_if_they_are_even(spread):
     rng, logs = log_rates()
     sizes = rng.lognormal(0, spread, (N, 1))
@@ -157,6 +157,10 @@ def test_sizes_are_inferred_by_default_and_cost_nothing_if_they_are_even(spread)
     assert np.exp(model.size_prior.log_var / 2) == pytest.approx(spread, abs=0.07)
     assert error(glm.denoise(model, counts), rates) < 1.1 * (BEST + (spread > 0) / P)
     assert float(info.survey.match.sizes.mean()) == pytest.approx(1, abs=0.02)
+    if spread:
+        with pytest.warns(UserWarning, match="mostly the samples' total|overdispersed") as caught:
+            glm.fit(counts, POISSON, 2, size_factors=None)
+        assert "total" in str(caught[0].message)
     deeper = rng.poisson(5 * rates).astype(np.float32)
     assert error(glm.denoise(model, deeper), 5 * rates) < 6 * BEST
 

@@ -62,6 +62,7 @@ def test_sparse_counts_that_are_cut_into_parts(name, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_gradients_pass_through_the_parts(monkeypatch):
     counts = sparse.csr_array(np.nan_to_num(COUNTS))
     monkeypatch.setattr("jcomp._data.loading._PART_ENTRIES", counts.nnz // 2 + 1)
@@ -132,7 +133,7 @@ def test_a_mesh_of_four_devices(tmp_path):
 @pytest.mark.parametrize(
     "jobs",
     [
-        "follows:epca ensemble:epca checks:",
+        pytest.param("follows:epca ensemble:epca checks:", marks=pytest.mark.long),
         "follows:glm ensemble:glm ensemble:posed",
         "follows:tca ensemble:tca",
     ],

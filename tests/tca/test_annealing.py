@@ -63,6 +63,7 @@ def pyramid(seed):
         ("pooling", pyramid, 0.95, 0.3),
     ],
 )
+@pytest.mark.long
 def test_fewer_poses_are_right_with_plain_steps(device, case, least, loss, monkeypatch):
     default, of = np.mean([case(seed) for seed in range(8)]), Schedule.of
 
@@ -114,6 +115,7 @@ def test_the_learned_prior_does_not_stifle_faint_components(seed):
     assert unexplained.max() < 0.3
 
 
+@pytest.mark.long
 def test_bands_pull_the_poses_if_the_components_come_one_at_a_time(monkeypatch):
     def cells(seed):
         rng, latent = np.random.default_rng(seed), np.zeros((64, 64))

@@ -31,6 +31,7 @@ def test_the_rank_is_chosen(rank):
     assert not info.warnings
 
 
+@pytest.mark.long
 def test_under_jit_the_spare_components_are_0():
     model, info = jax.jit(lambda x: tca.fit(x, SHIFTS, restarts=1))(planted(3))
     assert info.candidates.chosen_rank == 3
@@ -38,6 +39,7 @@ def test_under_jit_the_spare_components_are_0():
 
 
 @pytest.mark.parametrize(("rank", "clusters", "given"), [(0, 1, 0), (0, 5, 0), (1, 3, None)])
+@pytest.mark.long
 def test_the_clusters_are_chosen_though_they_come_in_turn(rank, clusters, given):
     images = planted(rank, clusters)
     mixture, info = tca.fit(images, SHIFTS, given, clusters="auto")

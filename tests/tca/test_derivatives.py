@@ -28,6 +28,7 @@ def test_gradients_for_the_data_the_floor_and_the_start(method, x64):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_gradients_through_the_default_start_and_the_fft(x64):
     shifts = transforms.shifts(SHAPE, None, "wrap")
 
@@ -41,6 +42,7 @@ def test_gradients_through_the_default_start_and_the_fft(x64):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_gradients_for_the_warps_of_a_fit(x64):
     def through_fit(p):
         turns = transforms.rotations(SHAPE, p["angles"], "zero")
@@ -51,6 +53,7 @@ def test_gradients_for_the_warps_of_a_fit(x64):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_float32_gradients_are_finite_with_constant_pixels_on_the_floor():
     images = jittered()[0]
     images[:, :3] = 0

@@ -52,6 +52,7 @@ def test_streams_and_jit_agree(model, how):
     assert_close(tca.match(other, MOVIE[NEW]).offsets, tca.match(model, MOVIE[NEW]).offsets, 1e-3)
 
 
+@pytest.mark.long
 def test_gradients_flow_through_refined_poses(x64):
     offsets = np.array([[-0.3], [0.8], [0.1], [-1.2], [0.35], [1.3]])
     signals = filmed(scene((40,), 0, 2), offsets, 24, 0.05).astype(float)
@@ -85,6 +86,7 @@ def test_angles_are_found_between_the_members():
 @pytest.mark.parametrize(
     ("shape", "knots"), [((200,), 6), ((36, 36), (3, 4)), ((12, 12, 12), 2)], ids=["1", "2", "3"]
 )
+@pytest.mark.long
 def test_a_smooth_warp_is_undone(shape, knots):
     rng, d = np.random.default_rng(0), len(shape)
     image, grid = scene(np.add(shape, 16), 0, 2), np.indices(shape)
@@ -102,6 +104,7 @@ def test_a_smooth_warp_is_undone(shape, knots):
 
 @pytest.mark.realdata
 @pytest.mark.heavy
+@pytest.mark.long
 def test_five_real_frames_converge_and_their_scores_center(data_dir):
     frames = jcomp.io.read(data_dir / "imaging/pc12-unreg.tif").values
     model, info = tca.fit(frames, transforms.shifts(frames.shape[1:], 12), 1, refine=True)

@@ -115,6 +115,7 @@ def test_glm_in_float32_with_a_component_to_spare():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_glm_with_batches():
     rng, batch = np.random.default_rng(0), np.arange(80) % 2
     logs = rng.normal(1, 0.4, (2, 24))[batch] + rng.normal(0, 0.5, (3, 24))[rng.choice(3, 80)]
@@ -141,6 +142,7 @@ def test_glm_with_poses():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_hessian_through_a_fit(x64):
     def loss(theta, **options):
         model, _ = glm.fit(COUNTS, families.NegativeBinomial(theta), 1, **options)
