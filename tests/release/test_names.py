@@ -1,5 +1,6 @@
 """A program that uses the names in the released manual keeps working."""
 
+import ast
 import dataclasses
 import inspect
 import pkgutil
@@ -19,12 +20,15 @@ def resolve(name):
 
 
 def attributes(value):
-    """Those of a module or a class, with its fields and whatever its `fit` sets."""
+    """Those of a module or a class, with its fields and whatever an estimator sets."""
     found = set(dir(value))
     for base in getattr(value, "__mro__", ()):
         found |= set(inspect.get_annotations(base))
     if inspect.isclass(value) and hasattr(value, "fit"):
-        found |= set(re.findall(r"self\.(\w+_)\b", inspect.getsource(value.fit)))
+        nodes = ast.walk(ast.parse(inspect.getsource(value)))
+        found |= {
+            n.attr for n in nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store
+        }
     return found
 
 
