@@ -161,6 +161,16 @@ class Motion(PyTree):
         gains = jnp.broadcast_to(jnp.exp(-2 * (math.pi * width) ** 2 * squares), spectra.shape)
         return jnp.fft.irfftn(spectra * gains, shape, axes)
 
+    def change(
+        self, slopes: Float[Array, "d *shape"], theta: Float[Array, " t"]
+    ) -> Float[Array, "*shape"]:
+        """Return what a motion does to a latent image of these slopes, to first order."""
+        d, (shift, amounts, _) = len(slopes), self._split(theta)
+        linear = einsum("g,gij->ij", amounts, self.generators.astype(amounts.dtype))
+        places = _grid(self.transforms.latent_shape, slopes)
+        moves = jnp.stack(_mapped(linear, places, shift)) + self._warp(theta)
+        return -(slopes * moves * self.moving.reshape(d, *[1] * d)).sum(0)
+
     def normal_equations(
         self,
         slopes: Float[Array, "d *shape"],

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 from .._base.pytree import PyTree, static
 from .._data import Samples
 from .._em.starts import Take
+from .centering import held_in_place
 from .coordinates import flat, with_flat
 from .estep import Statistics, batch_statistics
 from .initialization import accelerated, continued, first_params
@@ -76,4 +77,7 @@ class Algorithm(PyTree):
     def plain_step(self, samples: Samples, params: Params) -> tuple[Any, Array, Array]:
         """Take the two steps, which are plain without a schedule."""
         total, statistics = self.e_step(samples, params)
-        return self.point_of(self.m_step(samples, params, statistics)), total, self.penalty(params)
+        old, new = map(self.problem.mixture, (params, self.m_step(samples, params, statistics)))
+        if old.refine:
+            new = held_in_place(old, new, statistics)
+        return flat(new, self.settings.learn_prior), total, self.penalty(params)

@@ -47,6 +47,7 @@ class Statistics(PyTree):
         totals: The weight of the images, of the junk, of the measured pixels and of their tails.
         log_likelihood: Σ log p(image).
         background: Its gradient by the standardized background, if the model has one.
+        motion: Σ r θ, if the poses are continuous: θ is how far each lies from its member.
 
     With continuous poses the images are resampled onto the latent one, and `moments` has a matrix
     for each latent pixel and then their total.
@@ -64,6 +65,7 @@ class Statistics(PyTree):
     totals: Float[Array, " 4"]
     log_likelihood: Float[Array, ""]
     background: Float[Array, " p"] | None = None
+    motion: Float[Array, "*c t"] | None = None
 
 
 @over_samples
@@ -130,7 +132,7 @@ def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) 
     sums |= over_clusters(each, filters, shares, distances, found.whitened)
     if mixture.background is not None:
         sums["background"] = sums["background"].sum(0)
-    return Statistics._assemble(sums)
+    return Statistics._assemble(sums | {"motion": None})
 
 
 def _cluster_sums(
@@ -227,5 +229,6 @@ def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array)
         seen=seen,
         discarded=jnp.zeros_like(seen),  # the weights are in the moments already
         background=None if mixture.background is None else matmul(scaled.sum(1), fits.gradient),
+        motion=matmul(owned.T, fits.motion),
         **sums,
     )

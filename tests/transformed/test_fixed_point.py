@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from jcomp import families, glm, tca, transforms
 from jcomp._em.acceleration import History
 from jcomp._em.implicit import at_fixed_point
+from jcomp._poses import Motion
+from jcomp.transforms import splines
 from tests.common import assert_close
 from tests.glm.cases import POISSON, frames, log_rates
 from tests.glm.cases import scene as spots
@@ -96,9 +99,25 @@ def test_tca_with_refined_poses():
         shifts = transforms.shifts((24,), 2)
         given = {"refine": True, "background": False, "restarts": 1}
         model, _ = tca.fit(at["signals"], shifts, 0, **given, **options)
-        return jnp.diff(model.mean[4:-4]).var() + model.latent_var.mean()
+        found = tca.match(model, at["signals"]).offsets[:, 0]
+        return found[3] - found.mean() + 300 * model.latent_var.mean()
 
-    assert_within_a_percent(loss, {"signals": signals}, np.float64)
+    # The latent image drifts under plain steps. So they are few, and the loss ignores its place.
+    assert_within_a_percent(loss, {"signals": signals}, np.float64, steps=30)
+
+
+def test_a_motion_changes_an_image_by_its_slopes(x64):
+    poses = transforms.rotations((12, 12), [0.0])
+    motion, image = Motion(transforms=poses, knots=(3, 3)), scene(poses.latent_shape, 0, 2)
+    theta = np.random.default_rng(0).normal(size=len(motion.prior()))
+
+    def shown(image, size):
+        places = motion.to_latent(jnp.int32(0), jnp.asarray(size * theta))
+        return ndimage.map_coordinates(image, np.array(places), mode="reflect")
+
+    change = motion.change(splines.slopes(jnp.asarray(image), False), jnp.asarray(theta))
+    expected = (shown(image, 1e-6) - shown(image, -1e-6)) / 2e-6
+    assert_close(shown(np.asarray(change), 0)[2:-2, 2:-2], expected[2:-2, 2:-2], 1e-3)
 
 
 @pytest.mark.slow
