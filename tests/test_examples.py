@@ -1,5 +1,6 @@
 """Each example achieves what it claims, and so do the defaults."""
 
+import numpy as np
 import pytest
 
 from benchmarks import defaults
