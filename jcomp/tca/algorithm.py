@@ -80,4 +80,4 @@ class Algorithm(PyTree):
         old, new = map(self.problem.mixture, (params, self.m_step(samples, params, statistics)))
         if old.refine:
             new = held_in_place(old, new, statistics)
-        return flat(new, self.settings.learn_prior), total, self.penalty(params)
+        return self.point_of(learned(new)), total, self.penalty(params)

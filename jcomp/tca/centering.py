@@ -45,7 +45,7 @@ def held_in_place(old: Mixture, new: Mixture, stats: Statistics) -> Mixture:
     """Take out of a step what only moves the latent images, which continuous poses would follow.
 
     That leaves a line of fixed points. The derivative picks the one at which the images keep their
-    mean motion, as they do in a fit.
+    mean motion. A fit's own steps let it drift.
     """
     motion = Motion(transforms=old.transforms, knots=old.knots)
     shape, limits = old.transforms.latent_shape, jnp.finfo(old.mean.dtype)
