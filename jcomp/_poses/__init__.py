@@ -2,16 +2,19 @@
 
 from .centering import centering_move, moved
 from .choice import choose, laid_out, poses_of
-from .match import PoseMatch
-from .members import advice_on_piles, crowding, offsets_and_angles, squared_distances
+from .continuous import Continuous, Posed
+from .match import PoseMatch, own_parameters
+from .members import advice_on_piles, crowding, middle_member, offsets_and_angles, squared_distances
 from .operator import Poses
 from .path import best_path, loose_prior, node_count
 from .warp import Motion
 from .windows import Resampled
 
 __all__ = [
+    "Continuous",
     "Motion",
     "PoseMatch",
+    "Posed",
     "Poses",
     "Resampled",
     "advice_on_piles",
@@ -21,9 +24,11 @@ __all__ = [
     "laid_out",
     "crowding",
     "loose_prior",
+    "middle_member",
     "moved",
     "node_count",
     "offsets_and_angles",
+    "own_parameters",
     "poses_of",
     "squared_distances",
 ]

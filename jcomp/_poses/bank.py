@@ -33,14 +33,14 @@ class Banked(Sliding):
     @classmethod
     def serves(cls, transforms: Transforms) -> bool:
         """Take many frames of a plane, with few lags."""
-        count = 0 if transforms.frames is None else len(transforms.frames.indices)
+        count = 0 if transforms.frames is None else transforms.frames.count
         many = count >= _FEWEST_FRAMES and len(transforms) <= _MOST_LAGS * count
         return many and len(transforms.shape) == 2
 
     @property
     def entries(self) -> int:
         """One for each member."""
-        return len(self.frames.indices) * math.prod(self._lags)
+        return self.frames.count * math.prod(self._lags)
 
     def coarse(self) -> Self:
         """Keep the lowest cosines along each axis."""
@@ -72,7 +72,7 @@ class Banked(Sliding):
         self, amounts: Float[Array, "f c n s"], images: Float[Array, "n p"]
     ) -> Float[Array, "f c q"]:
         """Transpose that product."""
-        shape = *amounts.shape[:2], self.frames.indices.shape[1]
+        shape = *amounts.shape[:2], self.frames.pixels
         return transposed(lambda each: self.correlate(each, images), shape, amounts)
 
     def seen(self, maps: Float[Array, "f c q"]) -> Float[Array, "f c w"]:

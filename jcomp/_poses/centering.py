@@ -5,16 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Complex, Float, Int
 
 from ..transforms import Transforms
-from ..transforms.maps import Affine, center
+from ..transforms.maps import center
 
 _CONCENTRATED = 0.5  # offsets whose mean phasor is shorter than this have no clear middle
+_EVEN = 1e-3  # allows for the rounding of a uniform prior's sums
 
 
 def centering_move(
-    transforms: Transforms, counts: Float[Array, " l"], energy: Float[Array, " m"], sure: Any
+    transforms: Transforms,
+    counts: Float[Array, " l"],
+    energy: Float[Array, " m"],
+    sure: Any,
+    expected: Float[Array, " l"] | None = None,
 ) -> Int[Array, " d"]:
     """Return the whole-pixel shift of a latent image that makes the offsets average to zero.
 
@@ -22,15 +27,23 @@ def centering_move(
     all round the circle, it is the object, where the `energy` is, that is put in the middle. In a
     bounded set, poses that are `sure` matter more than their average: none is pushed out, and
     those at one edge are given room if the other has some.
+
+    A prior on each image's pose, which `expected` sums, puts the offsets' average at its own.
     """
-    if not isinstance(transforms.maps, Affine):
+    if (translations := transforms._translations) is None:
         return jnp.zeros(len(transforms.latent_shape), jnp.int32)
-    translations, shares = transforms.maps.translations, counts / jnp.maximum(counts.sum(), 1e-12)
+    shares = counts / jnp.maximum(counts.sum(), 1e-12)
     if transforms.every_shift:
         move = _cyclic_move(energy, shares, transforms.shape)
     else:
         move = jnp.round(translations.mean(0) - (shares[:, None] * translations).sum(0))
         move = jnp.where(sure, _within(move, translations, counts > 0.5), move)
+    if expected is not None:
+        prior = expected / expected.sum()
+        toward = ((prior - shares)[:, None] * translations).sum(0)
+        if transforms.every_shift:
+            toward = _cyclic_gap(shares, prior, transforms.shape)
+        move = jnp.where(jnp.ptp(prior) > _EVEN * prior.max(), jnp.round(toward), move)
     return jax.lax.stop_gradient(move).astype(jnp.int32)
 
 
@@ -53,11 +66,21 @@ def _within(
     return jnp.where(roomy, move, jnp.sign(even) * jnp.floor(abs(even) + 0.5))
 
 
+def _phasor(weights: Array, shape: tuple[int, ...]) -> Complex[Array, " d"]:
+    """Add up a phasor for each pixel and axis. Pixel i is also the shift by i."""
+    turns = jnp.indices(shape).reshape(len(shape), -1).T / jnp.array(shape)[None]
+    return (weights[:, None] * jnp.exp(2j * math.pi * turns)).sum(0)
+
+
+def _cyclic_gap(shares: Array, prior: Array, shape: tuple[int, ...]) -> Float[Array, " d"]:
+    found, expected = _phasor(shares, shape), _phasor(prior, shape)
+    gap = jnp.angle(found * expected.conj()) * jnp.array(shape) / (2 * math.pi)
+    return gap * (abs(expected) > _CONCENTRATED)
+
+
 def _cyclic_move(energy: Array, shares: Array, shape: tuple[int, ...]) -> Float[Array, " d"]:
     per_radian = jnp.array(shape) / (2 * math.pi)
-    pixels = jnp.indices(shape).reshape(len(shape), -1).T
-    phasors = jnp.exp(1j * pixels / per_radian[None])  # pixel i is also the shift by i
-    offsets, position = (shares[:, None] * phasors).sum(0), (energy[:, None] * phasors).sum(0)
+    offsets, position = _phasor(shares, shape), _phasor(energy, shape)
     move = jnp.where(
         jnp.abs(offsets) > _CONCENTRATED,
         jnp.angle(offsets) * per_radian,

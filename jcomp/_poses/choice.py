@@ -43,7 +43,7 @@ def choose(transforms: Transforms, backend: str | None, on_sensor: bool | None) 
 
 def laid_out(transforms: Transforms, kind: type[Poses]) -> Transforms:
     """Return the set as this back end needs it, and so that it remembers which that is."""
-    table = transforms._tabulated() if kind.on_sensor else None
+    table = transforms._tabulated() if kind.on_sensor or transforms._chained else None
     return transforms.replace(layout=kind.layout, table=table)
 
 

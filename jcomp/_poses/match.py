@@ -1,8 +1,12 @@
 """What every method says of a sample's most likely pose."""
 
+from typing import Any
+
+import jax
 from jaxtyping import Array, Float, Int
 
 from .._base.pytree import PyTree
+from ..transforms import Transforms
 
 
 class PoseMatch(PyTree):
@@ -14,3 +18,11 @@ class PoseMatch(PyTree):
     factors: Float[Array, "..."]
     offsets: Float[Array, "..."]
     angles: Float[Array, "..."]
+    params: Any = None
+    rotations: Float[Array, "..."] | None = None
+
+
+def own_parameters(transforms: Transforms, index: Int[Array, " n"]) -> dict[str, Any]:
+    """Return the `params` and `rotations` of some members, where the set has them."""
+    own = {name: transforms.parameters.get(name) for name in ("params", "rotations")}
+    return jax.tree.map(lambda leaf: leaf[index], own)

@@ -1,5 +1,6 @@
 """The members that images took: their parameters, and whether they crowd at the set's edge."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._base.advice import Advice
+from ..linalg import safe_divide
 from ..transforms import Transforms
 from ..transforms.maps import Affine
 
@@ -22,14 +24,28 @@ def offsets_and_angles(transforms: Transforms) -> tuple[Float[Array, "l d"], Flo
     return total("offsets", zeros), total("angles", zeros[:, 0])
 
 
+def middle_member(transforms: Transforms) -> Int[Array, ""]:
+    """Return the transformation whose parameters are nearest their means."""
+    distance = jnp.zeros(len(transforms))
+    for values in jax.tree.leaves(transforms.parameters):
+        values = 1.0 * values.reshape(len(values), -1)
+        squares = (values - values.mean(0, keepdims=True)) ** 2
+        distance += safe_divide(squares, squares.mean(0, keepdims=True)).sum(1)
+    return distance.argmin()
+
+
 def squared_distances(transforms: Transforms, member: Int[Array, ""]) -> Float[Array, " l"]:
     """Return the mean square by which each member moves a pixel from where this one puts it.
 
-    Members that are not affine maps are taken to lie a whole image apart.
+    Members that differ by more than an affine map are taken to lie a whole image apart.
     """
     maps, size = transforms.maps, max(transforms.shape)
     if not isinstance(maps, Affine):
-        return size**2 * (1.0 - (jnp.arange(len(transforms)) == member))
+        lags = math.prod(2 * r + 1 for r in transforms.radius or ())
+        offsets, frames = offsets_and_angles(transforms)[0], jnp.arange(len(transforms)) // lags
+        return size**2 * (frames != frames[member]) + ((offsets - offsets[member][None]) ** 2).sum(
+            1
+        )
     matrices, moves = (x - x[member][None] for x in (maps.matrices, maps.translations))
     if transforms.boundary == "wrap":
         periods = jnp.array(transforms.latent_shape)[None]

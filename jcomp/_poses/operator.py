@@ -7,14 +7,13 @@ There is a window for each lag, or just one where all the lags see the same part
 """
 
 import abc
-import math
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
 from .._base.control import transposed
-from ..linalg import einsum
+from ..linalg import einsum, matmul
 from ..transforms import Transforms
 from .windows import Windows
 
@@ -58,7 +57,7 @@ class Poses(Windows):
     @property
     def entries(self) -> int:
         """The size of the largest array that `correlate` makes, for one filter and one image."""
-        return math.prod(self.frames.indices.shape[:2])
+        return self.frames.count * self.frames.pixels
 
     def coarse(self) -> Self:
         """Return a back end for a first search, which may gain speed by ignoring fine detail."""
@@ -66,7 +65,7 @@ class Poses(Windows):
 
     def by_slot(self, members: Shaped[Array, "*b l"]) -> Shaped[Array, "*b f s"]:
         """Lay out a value for each member by frame and lag."""
-        return members.reshape(*members.shape[:-1], len(self.frames.indices), -1)
+        return members.reshape(*members.shape[:-1], self.frames.count, -1)
 
     def by_member(self, slots: Shaped[Array, "*b f s"]) -> Shaped[Array, "*b l"]:
         """Undo `by_slot`."""
@@ -81,7 +80,7 @@ class Poses(Windows):
     def seen(self, maps: Float[Array, "f c q"]) -> Float[Array, "f c w"]:
         """Add up maps on the canvas over each window."""
         if self.one_window:
-            return (maps * self.usable[None, None]).sum(-1, keepdims=True)
+            return matmul(maps, self.usable[:, None])
         return self.correlate(maps, self.usable[None])[:, :, 0]
 
     def spread(self, amounts: Float[Array, "f c w"]) -> Float[Array, "f c q"]:

@@ -29,7 +29,7 @@ class Tabled(Poses):
     @property
     def entries(self) -> int:
         """One for each member."""
-        return len(self.frames.indices)
+        return self.frames.count
 
     def correlate(
         self, filters: Float[Array, "f c q"], images: Float[Array, "n p"]

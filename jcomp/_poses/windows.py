@@ -4,7 +4,7 @@ A *window* is a part of a frame's canvas that some images show. Statistics hold 
 """
 
 import abc
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -17,7 +17,7 @@ from ..transforms.tables import Table
 class Windows(PyTree, abc.ABC):
     """The f frames of a latent image, each with w windows on its q pixels."""
 
-    frames: Table
+    frames: Any  # a `Table` or a `Chain`
     usable: Float[Array, " p"]  # 0 at masked pixels
     one_window: bool = static()
 
@@ -43,10 +43,11 @@ class Windows(PyTree, abc.ABC):
         self, factors: Float[Array, "f q"], amounts: Float[Array, "f w c"]
     ) -> Float[Array, "m c"]:
         """Spread amounts over their windows, times a factor a pixel, onto the latent image."""
-        if self.one_window:
-            return matmul(self.frames.scatter_each(factors * self.usable[None]).T, amounts[:, 0])
+        frames = self.frames
+        if self.one_window and frames.latent_size <= frames.pixels * amounts.shape[2]:
+            return matmul(frames.scatter_each(factors * self.usable[None]).T, amounts[:, 0])
         spread = self.spread(amounts.swapaxes(1, 2)).swapaxes(1, 2)
-        return self.frames.scatter(factors[..., None] * spread)
+        return frames.scatter(factors[..., None] * spread)
 
 
 class Resampled(Windows):

@@ -45,14 +45,20 @@ def known_of(counts: Counts) -> Float[Array, "n i"]:
 
 
 def over_chunks(
-    function: Callable[[Chunk, Any], tuple[Any, Any]], counts: Counts, rows: Any, width: int
+    function: Callable[[Chunk, Any], tuple[Any, Any]],
+    counts: Counts,
+    rows: Any,
+    width: int,
+    shared: int = 0,
 ) -> tuple[Any, Any]:
     """Join the first results of `function(chunk, its part of rows)`, and add up the second.
 
-    `width` is the size of the function's largest array for one sample.
+    `width` is the size of the function's largest array for one sample, and `shared` that of one
+    which it reads for every chunk.
     """
     (n, p), known = counts.values.shape, known_of(counts)
-    parts = math.ceil(n / max(1, chunk_entries(_CACHED) // width, min(_ROWS, _MOST // width)))
+    wanted = min(max(_ROWS * width, shared), _MOST)
+    parts = math.ceil(n / max(1, max(chunk_entries(_CACHED), wanted) // width))
     places = jnp.arange(parts * math.ceil(n / parts)).reshape(parts, -1)
 
     def one(places: Array) -> tuple[Any, Any]:

@@ -58,7 +58,7 @@ def _params_of(template: Model, start: Model, learn_theta: bool) -> Params:
         return jnp.concatenate([intercept[..., None], effects, loadings], -1).astype(dtype)
 
     if template.transforms is not None:
-        strengths = np.tile(first_strengths(template._latent_shape), (basis.shape[-1], 1))
+        strengths = np.tile(first_strengths(template._grid), (basis.shape[-1], 1))
         return Params(
             basis=joined(intercept),
             log_weights=log_weights,

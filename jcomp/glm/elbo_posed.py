@@ -70,6 +70,7 @@ class PosedElbo(Elbo):
     basis: Float[Array, "c m j"]
     poses: Poses
     filters: Float[Array, "f t q"]
+    shown: Float[Array, "f c w"]  # the total of exp(intercept) in each window
     loadings: Loadings  # of each cluster
     flux: NegativeBinomial
 
@@ -80,10 +81,12 @@ class PosedElbo(Elbo):
         poses = poses_of(model.transforms, model.used, params.basis.dtype)
         loadings = params.basis[..., 1 + len(model.covariate_center) :]
         shape: Any = model.flux_shape if params.log_shape is None else jnp.exp(params.log_shape)
+        filters = filters_of(params.basis, poses)
         return cls(
             basis=params.basis,
             poses=poses,
-            filters=filters_of(params.basis, poses),
+            filters=filters,
+            shown=poses.seen(jnp.exp(filters[:, :: params.basis.shape[-1]])),
             loadings=jax.vmap(lambda x: Loadings.of(x, jnp.zeros_like(x), coupled))(loadings),
             flux=NegativeBinomial(theta=jnp.reshape(shape, 1)),
         )
@@ -94,6 +97,11 @@ class PosedElbo(Elbo):
         (c, m, j), (f, _, q) = self.basis.shape, self.filters.shape
         own = m if self.poses.one_window else max(m, f * q)
         return max(q, c * j * self.poses.entries, c * own * (j > 1))
+
+    @property
+    def shared(self) -> int:
+        """That of the filters."""
+        return self.filters.size
 
     @property
     def free(self) -> bool:
@@ -185,15 +193,26 @@ class PosedElbo(Elbo):
             rows.responsibility[..., None] * each for each in evaluation.details.amounts
         )
         amounts = jax.lax.collapse(rows.design[..., None] * posterior[:, :, None], 1, 3)
-        slots = self.poses.by_slot(amounts).transpose(2, 1, 0, 3)
-        exposed = self._exposed(fluxes, data.seen, together=self._alike)
-        design, variances = rows.design[: len(exposed)], jnp.exp(rows.log_var[: len(exposed)])
-        products = jax.vmap(newton.products, (1, 1, None))(design, variances, variances.shape[-1])
+        if self._alike:  # it stays on the canvas until `finished`
+            curvature = self._on_canvas(fluxes, data.seen)
+        else:
+            variances, each = jnp.exp(rows.log_var), jax.vmap(newton.products, (1, 1, None))
+            products = each(rows.design, variances, variances.shape[-1])
+            exposed = self._exposed(fluxes, data.seen) * self._rates(rows)
+            curvature = einsum("ctn,ncm->ctm", products, exposed)
         return {
-            "filters": self.poses.accumulate(slots, data.chunk.counts),
-            "curvature": einsum("ctn,ncm->ctm", products, exposed * self._rates(rows)),
+            "filters": self.poses.accumulate(self._slots(amounts), data.chunk.counts),
+            "curvature": curvature,
             "usage": posterior.sum(0),
         }
+
+    def finished(self, statistics: dict[str, Array]) -> dict[str, Array]:
+        """Carry the curvature of samples that are alike onto the latent image."""
+        if not self._alike:
+            return statistics
+        exposed = self.poses.frames.scatter(statistics["curvature"].swapaxes(1, 2)).T
+        rates = jnp.exp(jnp.minimum(self.basis[..., 0], _BRIGHTEST))
+        return statistics | {"curvature": (exposed * rates)[:, None]}
 
     def pose(self, data: Frames, rows: Rows, evaluation: Evaluation) -> tuple[Array, Array, Array]:
         """Return the flux as the size."""
@@ -206,11 +225,11 @@ class PosedElbo(Elbo):
 
         def projected(rates: Float[Array, "c m"], amounts: Float[Array, "n c l"]) -> Array:
             frames = self.poses.frames.gather(rates.T).swapaxes(1, 2)
-            return self.poses.render(frames, self.poses.by_slot(amounts).transpose(2, 1, 0, 3))
+            return self.poses.render(frames, self._slots(amounts))
 
         amounts = rows.posterior[..., None] * self.evaluate(data, rows).details.amounts[1]
         if self._alike:
-            return jnp.maximum(projected(self._rates(rows)[0], amounts), 0)
+            return jnp.maximum(self.poses.render(jnp.exp(self.filters), self._slots(amounts)), 0)
         pairs = self._rates(rows), amounts[:, None]
         return jnp.maximum(jax.lax.map(lambda pair: projected(*pair)[0], pairs), 0)
 
@@ -224,16 +243,15 @@ class PosedElbo(Elbo):
         return self.basis.shape[-1] == 1
 
     def _rates(self, rows: Rows) -> Float[Array, "n c m"]:
-        """Return E exp(η): for one sample, if they are alike."""
-        if self._alike:
-            return jnp.exp(jnp.minimum(self.basis[None, ..., 0], _BRIGHTEST))
+        """Return E exp(η)."""
         left = jnp.concatenate([rows.design, jnp.exp(rows.log_var) / 2], -1)
         right = jnp.concatenate([self.basis, self.loadings.columns[..., 1:] ** 2], -1)
         return jnp.exp(jnp.minimum(einsum("ncj,cmj->ncm", left, right), _BRIGHTEST))
 
     def _joint(self, data: Frames, rows: Rows) -> tuple[Array, ...]:
         """Return each pose's log-likelihood, the flux's mean in it, and the shape's two terms."""
-        shown = jnp.maximum(self._shown(self._rates(rows), data.seen), math.exp(_DARK))
+        shown = self._totals(data) if self._alike else self._shown(self._rates(rows), data.seen)
+        shown = jnp.maximum(shown, math.exp(_DARK))
         n, totals = len(data.totals), data.totals[:, None]
         logs = jax.lax.collapse(jnp.log(shown), 1)
         terms = self.flux._elbo_terms(totals, logs + data.chunk.log_sizes[:, None], 0)
@@ -244,6 +262,41 @@ class PosedElbo(Elbo):
         joint = (rows.design[..., None] * data.correlations).sum(2) + value
         return joint, expected / shown, *shape
 
+    def _slots(self, amounts: Float[Array, "n c l"]) -> Float[Array, "f c n s"]:
+        return self.poses.by_slot(amounts).transpose(2, 1, 0, 3)
+
+    def _gaps(self, seen: Float[Array, "n p"]) -> Array:
+        return (seen != self.poses.usable[None]).any()
+
+    def _totals(self, data: Frames) -> Float[Array, "n c l"]:
+        """Add up the rates that each pose shows, for samples that are alike."""
+        poses, seen = self.poses, data.seen
+        shape = self._slots(data.correlations[:, :, 0]).shape
+        n = shape[2] if seen is not None else 1
+
+        def whole() -> Array:
+            return jnp.broadcast_to(self.shown[:, :, None], (*shape[:2], n, shape[3]))
+
+        def with_gaps() -> Array:
+            assert seen is not None
+            return poses.correlate(jnp.exp(self.filters), seen)
+
+        slots = whole() if seen is None else unless_idle(self._gaps(seen), with_gaps, whole)
+        return poses.by_member(slots.transpose(2, 1, 0, 3))
+
+    def _on_canvas(
+        self, amounts: Float[Array, "n c l"], seen: Array | None
+    ) -> Float[Array, "f c q"]:
+        """Give each pose's amount to the pixels that it shows, for all the frames together."""
+        poses, slots = self.poses, self._slots(amounts)
+
+        def whole() -> Array:
+            return poses.spread(slots.sum((2, 3))[..., None] if poses.one_window else slots.sum(2))
+
+        if seen is None:
+            return whole()
+        return unless_idle(self._gaps(seen), lambda: poses.accumulate(slots, seen), whole)
+
     def _exposed(
         self, amounts: Float[Array, "n c l"], seen: Array | None = None, together: bool = False
     ) -> Float[Array, "b c m"]:
@@ -251,7 +304,7 @@ class PosedElbo(Elbo):
         poses = self.poses
 
         def with_gaps(amounts: Array, seen: Array) -> Float[Array, "c m"]:
-            canvas = poses.accumulate(poses.by_slot(amounts).transpose(2, 1, 0, 3), seen)
+            canvas = poses.accumulate(self._slots(amounts), seen)
             return poses.frames.scatter(canvas.swapaxes(1, 2)).T
 
         def whole() -> Array:
@@ -264,7 +317,7 @@ class PosedElbo(Elbo):
         if seen is None:
             return whole()
         groups = (amounts[None], seen[None]) if together else (amounts[:, None], seen[:, None])
-        gaps = (seen != poses.usable[None]).any()
+        gaps = self._gaps(seen)
         return unless_idle(gaps, lambda: jax.lax.map(lambda x: with_gaps(*x), groups), whole)
 
     def _shown(self, rates: Float[Array, "b c m"], seen: Array | None) -> Float[Array, "n c l"]:

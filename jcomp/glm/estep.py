@@ -85,6 +85,11 @@ class Elbo(PyTree, abc.ABC):
         """The size of the largest array for one sample."""
 
     @property
+    def shared(self) -> int:
+        """The size of the largest array that every chunk reads."""
+        return 0
+
+    @property
     @abc.abstractmethod
     def free(self) -> bool:
         """Whether the rows have anything to solve for."""
@@ -122,6 +127,10 @@ class Elbo(PyTree, abc.ABC):
     @abc.abstractmethod
     def expected(self, data: Any, rows: Rows) -> Float[Array, "n p"]:
         """Return the posterior mean of the expected counts."""
+
+    def finished(self, statistics: dict[str, Array]) -> dict[str, Array]:
+        """Complete the sums over a batch's chunks."""
+        return statistics
 
     def tempered(self, evaluation: Evaluation, lead: Any) -> Evaluation:
         """Flatten each posterior over poses, until the best leads the average by these nats."""

@@ -13,7 +13,7 @@ from .._counts import (
     Counts,
 )
 from .._data import ByRow, Samples, first_rows, for_each_sample
-from .._poses import PoseMatch, offsets_and_angles
+from .._poses import PoseMatch, offsets_and_angles, own_parameters
 from ..linalg import einsum, safe_divide
 from ..transforms.sets import check_crop, middle_of
 from .chunks import Chunk, over_chunks
@@ -35,6 +35,8 @@ class Match(PoseMatch):
         factors: `(n, rank)`: the `scores` in that cluster.
         offsets: `(n, axes)`: its shift in pixels.
         angles: `(n,)`: its rotation in degrees.
+        params: Its `params`, if the set is a function's; or None.
+        rotations: `(n, 3, 3)`: its rotation, if the set is of `slices`; or None.
         sizes: `(n,)`: the sample's size or flux, where an average one has about 1.
     """
 
@@ -176,7 +178,7 @@ def solve(
         )
         return (rows, elbo.pose(data, rows, elbo.evaluate(data, rows))), None
 
-    (rows, poses), _ = over_chunks(one, counts, start, elbo.width)
+    (rows, poses), _ = over_chunks(one, counts, start, elbo.width, elbo.shared)
     return rows.replace(constant=elbo.constant(counts)), poses
 
 
@@ -205,6 +207,7 @@ def match_of(model: Model, rows: Rows, poses: tuple) -> Match:
         offsets=offsets[index].astype(sizes.dtype),
         angles=angles[index].astype(sizes.dtype),
         sizes=sizes,
+        **({} if model.transforms is None else own_parameters(model.transforms, index)),
     )
 
 
@@ -231,7 +234,7 @@ def over_expected(function: Any, counts: Counts, model: Model, rows: Rows) -> tu
     def one(chunk: Chunk, rows: Rows) -> tuple[Any, Any]:
         return function(chunk, elbo.expected(elbo.observe(chunk), rows))
 
-    return over_chunks(one, counts, rows, elbo.width)
+    return over_chunks(one, counts, rows, elbo.width, elbo.shared)
 
 
 def _denoise(
@@ -258,11 +261,11 @@ def _align(counts: Counts, model: Model, rows: Rows, found: Match) -> Float[Arra
     def one(chunk: Chunk, part: tuple[Array, Match]) -> tuple[Array, None]:
         design, found = part
         table, owned = transforms._select(found.index), jax.nn.one_hot(found.cluster, len(basis))
-        back = table.scatter_each(chunk.counts * used)
-        seen = table.scatter_each(jnp.ones_like(chunk.counts) * used * chunk.observed)
+        measured = jnp.ones_like(chunk.counts) * used * chunk.observed
+        back, seen = table.undone(chunk.counts, measured)
         logs = einsum("ncj,cmj->nm", design * owned[..., None].astype(design.dtype), basis)
-        unseen = jnp.maximum(1 - seen, 0) * found.sizes[:, None] * jnp.exp(logs)
-        return back / jnp.maximum(seen, 1) + unseen, None
+        share = jnp.minimum(seen, 1)
+        return share * back + (1 - share) * found.sizes[:, None] * jnp.exp(logs), None
 
     aligned, _ = over_chunks(one, counts, (rows.design, found), 4 * basis.shape[1])
     return aligned.reshape(len(aligned), *transforms.latent_shape)

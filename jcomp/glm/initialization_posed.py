@@ -22,8 +22,8 @@ from .._counts import Counts
 from .._data import ByRow, Samples
 from .._em.seeding import most_missed
 from .._em.starts import Take
-from .._poses import centering_move, moved
-from ..linalg import safe_divide
+from .._poses import centering_move, middle_member, moved
+from ..linalg import einsum
 from ..transforms import Transforms
 from .chunks import known_of
 from .inference import solve
@@ -37,6 +37,8 @@ _SETTLING = 24  # steps at rank 0, and as many with the components
 _CENTERING = 4  # steps between moves to the center
 _LEADS = np.geomspace(2, 10, _STEPS - 1)  # nats, by which annealing lets the best pose lead
 _FIRST_SHAPE = 2.0  # of the flux
+_GRAIN, _CONTRAST = 2.0, 0.3  # of a first volume's noise: in voxels, and in its log rate
+_FIRST_SECTIONS = 2000
 _LEAST_GAIN = 10  # nats, that a move must gain
 
 
@@ -46,7 +48,13 @@ def from_frames(
     """Return a state whose prior has been learned."""
     known, counted = samples.collect(_known, padded=True)
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
-    state = _seeds(model, known, samples.sum(_frames, numbers))
+    whole, transforms = model, model.transforms
+    assert transforms is not None
+    if transforms._sections:
+        model = model.replace(transforms=_fewer(transforms))
+        state = _seeded(model, known, _volumes(model, key, len(numbers)))
+    else:
+        state = _seeded(model, known, _blends(model, samples.sum(_frames, numbers)))
 
     def stage(state: State, steps: int, prepare: Any, learning: Any, leads: Any = np.inf) -> State:
         def step(state: State, plan: tuple) -> State:
@@ -55,10 +63,8 @@ def from_frames(
         rows = np.broadcast_to(learning, steps), np.full(steps, leads, samples.dtype)
         return repeat(step, state, (np.arange(steps), *rows))
 
-    transforms = model.transforms
-    assert transforms is not None
     bounded = "offsets" in transforms.parameters and len(transforms) > 1
-    bounded = bounded and not transforms.every_shift
+    bounded = bounded and not transforms.every_shift and transforms._translations is not None
 
     def recentered(state: State, step: Any) -> State:
         due = step % _CENTERING == _CENTERING - 1
@@ -89,11 +95,21 @@ def from_frames(
     if clusters > 1:
         state = _thinned(stage(state, _ROUNDS * _STEPS, renewed, True))
     leads = np.full(_SETTLING, np.inf)
-    leads[: len(_LEADS)] = _LEADS if clusters == 1 else np.inf  # a mixture's seeds are sharp by now
+    if clusters == 1 and not transforms._sections:  # which have a center; seeds are sharp by now
+        leads[: len(_LEADS)] = _LEADS
     state = stage(state, _SETTLING, settled, learning, leads)
-    return (
-        stage(_widened(model, state, key, rank), _SETTLING, refreshed, learning) if rank else state
-    )
+    if rank:
+        state = stage(_widened(model, state, key, rank), _SETTLING, refreshed, learning)
+    if model.transforms is transforms:
+        return state
+    return advance(samples, whole, State.at(state.params, state.rows, len(transforms)))
+
+
+def _fewer(transforms: Transforms) -> Transforms:
+    """Keep some of the sections, which are enough for a volume that is not yet sharp."""
+    if (stride := len(transforms) // _FIRST_SECTIONS) < 2 or transforms.radius is not None:
+        return transforms
+    return transforms.replace(table=transforms._select(jnp.arange(0, len(transforms), stride)))
 
 
 def _known(counts: Counts) -> tuple[Array, Array]:
@@ -112,20 +128,41 @@ def _frames(counts: Counts, numbers: Int[Array, " c"]) -> Float[Array, "p c"]:
 
 
 @compiled
-def _seeds(model: Model, known: Float[Array, "n i"], frames: Float[Array, "p c"]) -> State:
+def _blends(model: Model, frames: Float[Array, "p c"]) -> Float[Array, "m c"]:
     """Blend each frame with the average, by how much it has to say, and undo the middle pose."""
     assert model.transforms is not None
-    used, dtype = model.used.reshape(-1, 1), known.dtype
+    used = model.used.reshape(-1, 1)
     average, frames = model.average.reshape(-1, 1) * used, frames * used
     totals, level = frames.sum(0, keepdims=True), average.sum() / used.sum()
     blends = (frames * average.sum() + average * (used.sum() + totals / 9)) / (
         used.sum() + totals * 10 / 9
     )
-    table = model.transforms._select(_middle(model.transforms)[None])
-    seen = table.scatter(used.astype(dtype)[None])
-    rates = (table.scatter(blends[None]) + 1e-2 * level) / (seen + 1e-2)
-    count, width = frames.shape[1], known.shape[1]
-    strengths = np.tile(first_strengths(model._latent_shape), (width, 1))
+    table = model.transforms._select(middle_member(model.transforms)[None])
+    seen = table.scatter((used[:, 0] * table.totals(frames.dtype)[0])[None, :, None])
+    return (table.scatter(blends[None]) + 1e-2 * level) / (seen + 1e-2)
+
+
+@partial(compiled, static=2)
+def _volumes(model: Model, key: Array, count: int) -> Float[Array, "m c"]:
+    """Return the radial profile times smooth noise. One frame would show a single plane."""
+    assert model.transforms is not None
+    used, size = model.used.ravel(), model._latent_shape[0]
+    average, table = model.average.ravel() * used, model.transforms._tabulated()
+    both = jnp.stack([average, used.astype(average.dtype)], 1)
+    sums, seen = table.scatter(jnp.broadcast_to(both, (table.count, *both.shape))).T
+    profile = (sums + 1e-4 * average.sum() / used.sum()) / (seen + 1e-2)
+    blur = np.exp(-(np.subtract.outer(*[np.arange(size)] * 2) ** 2) / (2 * _GRAIN**2))
+    noise = jax.random.normal(key, (*model._latent_shape, count), jnp.float32)
+    noise = einsum("ai,bj,ck,ijkn->abcn", *[blur.astype("f4")] * 3, noise).reshape(-1, count)
+    noise += noise[::-1]
+    return profile[:, None] * jnp.exp(_CONTRAST * noise / noise.std())
+
+
+@compiled
+def _seeded(model: Model, known: Float[Array, "n i"], rates: Float[Array, "m c"]) -> State:
+    assert model.transforms is not None
+    count, width, dtype = rates.shape[1], known.shape[1], known.dtype
+    strengths = np.tile(first_strengths(model._grid), (width, 1))
     params = Params(
         basis=jnp.pad(jnp.log(rates).T[..., None], [(0, 0), (0, 0), (0, width - 1)]),
         log_weights=jnp.full(count, -np.log(count), dtype),
@@ -134,16 +171,6 @@ def _seeds(model: Model, known: Float[Array, "n i"], frames: Float[Array, "p c"]
     )
     design = jnp.repeat(known[:, None], count, 1)
     return State.at(params, Rows.of(design, design[..., :0]), len(model.transforms))
-
-
-def _middle(transforms: Transforms) -> Int[Array, ""]:
-    """Return the transformation whose parameters are nearest their means."""
-    distance = jnp.zeros(len(transforms))
-    for values in transforms.parameters.values():
-        values = 1.0 * values.reshape(len(values), -1)
-        squares = (values - values.mean(0, keepdims=True)) ** 2
-        distance += safe_divide(squares, squares.mean(0, keepdims=True)).sum(1)
-    return distance.argmin()
 
 
 def _subset(state: State, clusters: Int[Array, " c"]) -> State:

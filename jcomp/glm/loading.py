@@ -52,6 +52,7 @@ def pose_problem(
     _check_family(family, transforms is not None or mixed)
     if transforms is not None:
         check_set(transforms)
+        _check_sign(transforms.table)
     family = families.NegativeBinomial(_FIRST_THETA) if learns_theta(family) else family
     size_factors = checked_sizes(size_factors, family, transforms is not None or mixed)
     coding = like.coding if isinstance(like, Model) else coding_of(covariates)
@@ -125,6 +126,14 @@ def _check_family(family: Any, posed: bool) -> None:
     if posed and not isinstance(family, families.Poisson):
         cause = "With poses or clusters, the counts must be Poisson."
         raise ValueError(Advice(cause, "{family:use families.Poisson()}"))
+
+
+def _check_sign(table: Any) -> None:
+    if table is not None and not is_traced(table.signed) and table.signed:
+        raise ValueError(
+            "These transformations can turn a positive image into one with negative pixels, and a "
+            "Poisson rate cannot be negative. Use non-negative ones, or fit with tca.fit."
+        )
 
 
 def _covariate_sums(counts: Counts, before: Any) -> Float[Array, "3 c"]:

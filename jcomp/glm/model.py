@@ -11,6 +11,7 @@ from .._base.pytree import PyTree, foreign, static
 from ..transforms import Transforms
 from .batches import Labels, Mixture
 from .covariates import Coding
+from .priors import Grid
 from .sizes import SizePrior
 from .state import Params, State
 
@@ -104,6 +105,10 @@ class Model(PyTree):
     @property
     def _latent_shape(self) -> tuple[int, ...]:
         return self.used.shape if self.transforms is None else self.transforms.latent_shape
+
+    @property
+    def _grid(self) -> Grid:
+        return Grid(self._latent_shape, self.transforms is not None and self.transforms._sections)
 
     @property
     def _basis(self) -> Float[Array, "c m j"]:

@@ -27,10 +27,10 @@ _ITERATIONS = 25  # of conjugate gradients
 
 def penalty(model: Model, params: Params) -> Float[Array, ""]:
     """Return the latent images' roughness and Occam's factor, and a pseudo-count a cluster."""
-    strengths, shape = _strengths(params), model._latent_shape
-    total = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum() / 2
+    strengths, grid = _strengths(params), model._grid
+    total = (params.basis * priors.times_precision(params.basis, strengths, grid)).sum() / 2
     if params.levels is not None:
-        total += len(params.basis) * priors.evidence(params.levels, strengths, shape)[1].sum()
+        total += len(params.basis) * priors.evidence(params.levels, strengths, grid)[1].sum()
     return total - jax.nn.log_softmax(params.log_weights).sum()
 
 
@@ -51,10 +51,10 @@ def with_levels(model: Model, state: State) -> State:
 def gains(model: Model, params: Params, rows: Rows, statistics: dict) -> Float[Array, " k"]:
     """Return what each component adds to the evidence, in Laplace's approximation."""
     each = (rows.factors**2 * jnp.exp(-rows.log_var) + rows.log_var) / 2
-    strengths, shape = _strengths(params), model._latent_shape
+    strengths, grid = _strengths(params), model._grid
     levels = priors.levels_of(_curvature(params, statistics)[1])
-    occam = len(params.basis) * priors.evidence(levels, strengths, shape)[1]
-    roughness = (params.basis * priors.times_precision(params.basis, strengths, shape)).sum(
+    occam = len(params.basis) * priors.evidence(levels, strengths, grid)[1]
+    roughness = (params.basis * priors.times_precision(params.basis, strengths, grid)).sum(
         (0, 1)
     ) / 2
     return (rows.responsibility[..., None] * each).sum((0, 1)) - (roughness + occam)[rows.known :]
@@ -70,11 +70,11 @@ def propose(
 ) -> tuple[Params, Params, Expansion]:
     """Return the parameters with their prior, where a Newton step leads, and an expansion."""
     assert model.transforms is not None
-    basis, shape, known = params.basis, model._latent_shape, rows.known
+    basis, grid, known = params.basis, model._grid, rows.known
     curvature, precision = _curvature(params, statistics)
     strengths = _strengths(params)
     levels = priors.levels_of(precision) if params.levels is None else params.levels
-    better = priors.relearned(basis, levels, strengths, shape)
+    better = priors.relearned(basis, levels, strengths, grid)
     strengths = jnp.where(starting, better, strengths)
     params = params.replace(log_strength=jnp.log(strengths))
 
@@ -83,18 +83,18 @@ def propose(
     at, slopes = varying_as((basis, statistics["filters"]), (basis, statistics, poses))
     (found,) = jax.vjp(lambda basis: filters_of(basis, poses), at)[1](slopes)
     gradient = found - curvature.hessian[:, :, 0] - spread * basis
-    gradient -= priors.times_precision(basis, strengths, shape)
+    gradient -= priors.times_precision(basis, strengths, grid)
 
     # To shorten some pixels' steps would roughen the image, so their curvature is raised instead.
     hessian = jax.vmap(newton.with_diagonal)(curvature.hessian, spread + 1e-6)
     others = jax.vmap(newton.extremes, 1)(rows.counted_design)
     hessian /= jax.vmap(newton.damping)(solve_spd(hessian, gradient), others)[..., None]
-    diagonal = matmul(strengths, priors.spectra(shape, basis.dtype).mean(1))[None]
+    diagonal = matmul(strengths, priors.spectra(grid, basis.dtype).mean(1))[None]
     root, _ = inverse_cholesky(jax.vmap(newton.with_diagonal, (0, None))(hessian, diagonal))
     inverse = (root[..., None] * root[..., None, :]).sum(2)
 
     def times(images: Array) -> Array:
-        return _each_pixel(hessian, images) + priors.times_precision(images, strengths, shape)
+        return _each_pixel(hessian, images) + priors.times_precision(images, strengths, grid)
 
     target = basis + solve_iteratively(times, partial(_each_pixel, inverse), gradient, _ITERATIONS)
     # That step held the fluxes. If they follow, only their prior resists a change of level.
@@ -104,7 +104,7 @@ def propose(
     target = target.at[..., 0].add(jnp.clip(level, -0.5, 0.5)[:, None])
 
     loadings = target[..., known:]
-    rough = priors.penalties(target, shape)
+    rough = priors.penalties(target, grid)
     cross = einsum("cmk,cmj->ckj", loadings, (rough * strengths.T[:, None, None]).sum(0))
     energy = einsum("tck,jt->ckj", (loadings[None] * rough[..., known:]).sum(2), strengths)
     expansion = expansion_step(

@@ -2,10 +2,12 @@
 
 The prior is normal, with a precision that adds up a few penalties. They are on the values, and on
 the first and the second differences along each axis. The data sets the strength of each, so
-features in no meaningful order are not smoothed.
+features in no meaningful order are not smoothed. A volume of which the images are central sections
+has one more, on its part that is odd about the center: by Friedel's law, an intensity has none.
 """
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,37 +17,47 @@ from ..linalg import einsum, safe_divide
 
 _LEVELS = 16  # quantiles of the data's precision that stand for all the pixels
 _WEAKEST, _STRONGEST = 1e-4, 1e6
+_FRIEDEL = 100.0
 
 
-def first_strengths(shape: tuple[int, ...]) -> np.ndarray:
+class Grid(NamedTuple):
+    """The latent image's shape, and whether its odd part has a penalty."""
+
+    shape: tuple[int, ...]
+    friedel: bool
+
+
+def first_strengths(grid: Grid) -> np.ndarray:
     """Return weak ones."""
-    return np.array([0.01] + [0.1, 0.1] * len(shape))
+    return np.array([0.01] + [0.1, 0.1] * len(grid.shape) + [_FRIEDEL] * grid.friedel)
 
 
-def penalties(images: Float[Array, "c m j"], shape: tuple[int, ...]) -> Float[Array, "t c m j"]:
+def penalties(images: Float[Array, "c m j"], grid: Grid) -> Float[Array, "t c m j"]:
     """Multiply by each penalty's matrix. The level of the first column, the intercept, is free."""
-    grid = images.reshape(len(images), *shape, images.shape[-1])
+    shaped = images.reshape(len(images), *grid.shape, images.shape[-1])
     level = images.mean(1, keepdims=True) * (jnp.arange(images.shape[-1]) == 0)[None, None]
     terms = [images - level]
-    for axis in range(1, len(shape) + 1):
-        terms += [once := _laplacian(grid, axis), _laplacian(once, axis)]
+    for axis in range(1, len(grid.shape) + 1):
+        terms += [once := _laplacian(shaped, axis), _laplacian(once, axis)]
+    if grid.friedel:
+        terms.append((images - images[:, ::-1]) / 2)
     return jnp.stack([term.reshape(images.shape) for term in terms])
 
 
 def times_precision(
-    images: Float[Array, "c m j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
+    images: Float[Array, "c m j"], strengths: Float[Array, "j t"], grid: Grid
 ) -> Float[Array, "c m j"]:
     """Multiply by the precision."""
-    return (penalties(images, shape) * strengths.T[:, None, None]).sum(0)
+    return (penalties(images, grid) * strengths.T[:, None, None]).sum(0)
 
 
-def spectra(shape: tuple[int, ...], dtype: np.dtype) -> Float[Array, "t m"]:
+def spectra(grid: Grid, dtype: np.dtype) -> Float[Array, "t m"]:
     """Return each penalty's eigenvalues. They share their eigenvectors, which are cosines."""
-    terms = [jnp.ones(math.prod(shape), dtype)]
-    for size, index in zip(shape, jnp.indices(shape, dtype), strict=True):
+    terms, indices = [jnp.ones(math.prod(grid.shape), dtype)], jnp.indices(grid.shape, dtype)
+    for size, index in zip(grid.shape, indices, strict=True):
         once = 2 - 2 * jnp.cos(math.pi * index.ravel() / size)
         terms += [once, once**2]
-    return jnp.stack(terms)
+    return jnp.stack(terms + [indices.sum(0).ravel() % 2] * grid.friedel)
 
 
 def levels_of(precision: Float[Array, "c m j"]) -> Float[Array, "q j"]:
@@ -55,13 +67,13 @@ def levels_of(precision: Float[Array, "c m j"]) -> Float[Array, "q j"]:
 
 
 def evidence(
-    levels: Float[Array, "q j"], strengths: Float[Array, "j t"], shape: tuple[int, ...]
+    levels: Float[Array, "q j"], strengths: Float[Array, "j t"], grid: Grid
 ) -> tuple[Float[Array, "j t"], Float[Array, " j"]]:
     """Return how many of one image's values each penalty answers for, and Occam's factor.
 
     Both are as if the data's precision were even in each pixel's neighbourhood.
     """
-    eigenvalues, each = spectra(shape, levels.dtype), levels[..., None]
+    eigenvalues, each = spectra(grid, levels.dtype), levels[..., None]
     prior = einsum("jt,tm->jm", strengths, eigenvalues)
     determined = (each / (each + prior[None])).mean(0) / prior
     occam = jnp.log1p(each / prior[None]).mean(0).sum(1) / 2
@@ -72,11 +84,11 @@ def relearned(
     images: Float[Array, "c m j"],
     levels: Float[Array, "q j"],
     strengths: Float[Array, "j t"],
-    shape: tuple[int, ...],
+    grid: Grid,
 ) -> Float[Array, "j t"]:
     """Return the strengths after one step of MacKay's rule."""
-    energies = (images[None] * penalties(images, shape)).sum(2).mean(1).T
-    best = mackay_step(strengths, evidence(levels, strengths, shape)[0], energies)
+    energies = (images[None] * penalties(images, grid)).sum(2).mean(1).T
+    best = mackay_step(strengths, evidence(levels, strengths, grid)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
 
 

@@ -125,7 +125,8 @@ def expect(
     def constant(log_shape: Array) -> Float[Array, " n"]:
         return elbo_of(model, params.replace(log_shape=log_shape)).constant(counts)
 
-    rows, statistics = over_chunks(one, counts, rows, elbo.width)
+    rows, statistics = over_chunks(one, counts, rows, elbo.width, elbo.shared)
+    statistics = elbo.finished(statistics)
     if (at := params.log_shape) is not None:
         constants, slopes = jax.jvp(constant, (at,), (jnp.ones_like(at),))
         rows = rows.replace(constant=constants)

@@ -5,7 +5,7 @@ Nothing is pickled, and only the classes of the schema are ever built.
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import epca, glm, tca
+from ..transforms.functions import Function, MissingFunction, with_function
 from ._atomic import replacing
 from ._schema import DROPPED, FORMAT, SCHEMA
 
@@ -44,10 +45,15 @@ def save(path: str | os.PathLike, model: Saved, *, metadata: dict[str, Any] | No
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
-def load(path: str | os.PathLike) -> Any:
+def load(path: str | os.PathLike, apply: Callable | Sequence[Callable] = ()) -> Any:
     """Read a model that this or any earlier version of jcomp saved.
 
     Without x64 enabled, JAX holds a float64 model in float32.
+
+    Args:
+        path: The file to read.
+        apply: The function of `transforms.from_function`, or a list of them, if the model has any.
+            A file holds no code, but it holds enough results to tell whether this is the same one.
 
     Examples:
         >>> import tempfile
@@ -58,8 +64,9 @@ def load(path: str | os.PathLike) -> Any:
         ...     jcomp.load(f"{folder}/model.npz").mean.tolist()
         [1.0, 1.0]
     """
+    functions = [apply] if callable(apply) else list(apply or ())
     return read_model_file(
-        path, lambda header, arrays: _decode(header["model"], arrays, header["format"])
+        path, lambda header, arrays: _decode(header["model"], arrays, header["format"], functions)
     )
 
 
@@ -70,7 +77,7 @@ def read_model_file(path: str | os.PathLike, extract: Callable[[dict, Any], Any]
             header = json.loads(arrays[_HEADER].tobytes())
             if header["format"] <= FORMAT:
                 return extract(header, arrays)
-    except (FileNotFoundError, PermissionError, MemoryError):
+    except (FileNotFoundError, PermissionError, MemoryError, MissingFunction):
         raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own for a damaged file
         raise ValueError(f"{path} is not a jcomp model, or is damaged ({error}).") from error
@@ -89,7 +96,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return [_encode(item, f"{name}.{index}", arrays) for index, item in enumerate(value)]
     if isinstance(value, dict):
         return {"fields": fields(value)}
@@ -104,15 +111,20 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _decode(node: Any, arrays: Any, version: int) -> Any:
+def _decode(node: Any, arrays: Any, version: int, functions: list[Callable]) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays, version) for item in node)
+        return tuple(_decode(item, arrays, version, functions) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return jnp.asarray(arrays[node["array"]])
-    fields = {key: _decode(item, arrays, version) for key, item in node["fields"].items()}
+    fields = {
+        key: _decode(item, arrays, version, functions) for key, item in node["fields"].items()
+    }
     if "class" not in node or node["class"] in DROPPED:
         return fields
     entry = SCHEMA[node["class"]]
-    return entry.kind._assemble(entry.upgrade(fields, version))
+    fields = entry.upgrade(fields, version)
+    return (
+        with_function(fields, functions) if entry.kind is Function else entry.kind._assemble(fields)
+    )

@@ -15,10 +15,14 @@ from .._em import History
 from ..glm import batches, sizes, state
 from ..tca.model import Nuisance
 from ..tca.schedule import Schedule, Stage
+from ..transforms.chains import Chain
+from ..transforms.functions import Function
 from ..transforms.maps import Affine, Field
+from ..transforms.sections import Sections
+from ..transforms.sets import Part
 from ..transforms.tables import Table
 
-FORMAT = 3
+FORMAT = 4
 
 Fields = dict[str, Any]
 
@@ -168,6 +172,10 @@ SCHEMA = {
     "Affine": Entry(Affine, "matrices translations"),
     "Field": Entry(Field, "displacements"),
     "Table": Entry(Table, "indices weights latent_size copies", attributes={"weights": "shares"}),
+    "Chain": Entry(Chain, "links rows signed latent_size pixels"),
+    "Part": Entry(Part, "transforms"),
+    "Sections": Entry(Sections, "rotations shape size spacing"),
+    "Function": Entry(Function, "params shape latent_shape signature"),  # `load` is given `apply`
     "Poisson": Entry(families.Poisson, ""),
     "Binomial": Entry(families.Binomial, "trials"),
     "NegativeBinomial": Entry(families.NegativeBinomial, "theta"),

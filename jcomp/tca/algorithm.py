@@ -11,7 +11,7 @@ from .centering import held_in_place
 from .coordinates import flat, with_flat
 from .estep import Statistics, batch_statistics
 from .initialization import accelerated, continued, first_params
-from .model import Mixture, learned
+from .model import Mixture, learned, resamples
 from .mstep import maximize
 from .priors import Settings
 from .problem import Problem
@@ -78,6 +78,6 @@ class Algorithm(PyTree):
         """Take the two steps, which are plain without a schedule."""
         total, statistics = self.e_step(samples, params)
         old, new = map(self.problem.mixture, (params, self.m_step(samples, params, statistics)))
-        if old.refine:
+        if resamples(old):
             new = held_in_place(old, new, statistics)
         return self.point_of(learned(new)), total, self.penalty(params)

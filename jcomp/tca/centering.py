@@ -7,7 +7,6 @@ from jaxtyping import Array, Float
 from .._poses import Motion, centering_move, moved
 from ..linalg import safe_divide, solve_spd
 from ..transforms import splines
-from ..transforms.maps import Affine
 from .estep import Statistics
 from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
@@ -17,11 +16,14 @@ _FITTING = 0.6  # of the mean τ: a pose whose images have less is not counted a
 
 
 def recenter(
-    mixture: Mixture, stage: Stage, counts: Float[Array, "c l"], precisions: Float[Array, "c l"]
+    mixture: Mixture,
+    stage: Stage,
+    counts: Float[Array, "c l"],
+    precisions: Float[Array, "c l"],
+    expected: Float[Array, " l"] | None,
 ) -> Mixture:
-    """Shift each latent image as the stage says, given Σ r and Σ r τ for each pose."""
-    transforms, maps = mixture.transforms, mixture.transforms.maps
-    if not isinstance(maps, Affine):
+    """Shift each latent image as the stage says, given those three of the `Statistics`."""
+    if (transforms := mixture.transforms)._translations is None:
         return mixture
 
     def one(
@@ -30,7 +32,8 @@ def recenter(
         counts *= precisions > _FITTING * safe_divide(precisions.sum(), counts.sum()) * counts
         mean, loadings = model.basis[:, -1], model.basis[:, :-1]
         energy = (mean - jnp.median(mean)) ** 2 + (loadings**2).sum(1)
-        move = centering_move(transforms, counts, energy, stage.recenter > 1) * (stage.recenter > 0)
+        move = centering_move(transforms, counts, energy, stage.recenter > 1, expected)
+        move *= stage.recenter > 0
         if transforms.every_shift:
             model = model.replace(log_prior=moved(model.log_prior, -move, transforms))
         return model.replace(

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._base.control import blank, unless_idle
+from .._base.pytree import PyTree
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch
 from .._poses import Poses
-from .data import weights_of
-from .model import Mixture
+from .data import log_pose_prior, weights_of
+from .model import Mixture, Model, as_mixture
 
 _RIVALS = 2
 _CHUNK_ENTRIES = 2**22  # of the largest array in a chunk: samples × L × (rank + 4) × clusters
@@ -28,10 +29,28 @@ def rivals(mixture: Mixture) -> int:
     return min(len(mixture), _RIVALS)
 
 
-def chunks(
-    batch: Batch, mixture: Mixture, poses: Poses
-) -> tuple[Float[Array, "j n p"], Float[Array, "j n"]]:
-    """Cut a batch's images and weights into equal chunks, so that memory does not grow with n."""
+class Chunk(PyTree):
+    """Some images as they were given, and what is known of each."""
+
+    images: Float[Array, "*j n p"]
+    weights: Float[Array, "*j n"]
+    pose_prior: Float[Array, "*j n l"] | None  # as `log_pose_prior` gives it
+
+    def log_prior(self, poses: Poses) -> Any:
+        """Return what the images add to the model's log prior, by cluster, frame, image and lag."""
+        return 0 if self.pose_prior is None else poses.by_slot(self.pose_prior).swapaxes(0, 1)[None]
+
+
+def for_batch(model: Model | Mixture, batch: Batch) -> Mixture:
+    """Return a model as a mixture, without its prior over the poses if the images have theirs."""
+    mixture = as_mixture(model)
+    if batch.extras["pose_prior"] is None:
+        return mixture
+    return mixture.replace(log_prior=jnp.zeros_like(mixture.log_prior))
+
+
+def chunks(batch: Batch, mixture: Mixture, poses: Poses) -> Chunk:
+    """Cut a batch into equal chunks, so that memory does not grow with n."""
     entries = len(mixture) * poses.entries
     if mixture.refine:
         entries = max(entries, rivals(mixture) * poses.frames.latent_size)
@@ -40,7 +59,9 @@ def chunks(
     # A chunk takes some hundred arrays of its size, so a large share of the data would dwarf it.
     share = 0 if jax.default_backend() == "cpu" else len(batch.index) // _FEWEST_CHUNKS
     most = min(most, max(_ROWS, share))
-    return in_chunks(batch.values.entries, most), in_chunks(weights_of(batch), most)
+    rows: dict[str, Any] = {"images": batch.values.entries, "weights": weights_of(batch)}
+    rows["pose_prior"] = log_pose_prior(batch)
+    return Chunk(**jax.tree.map(lambda leaf: in_chunks(leaf, most), rows))
 
 
 def map_where(function: Callable[..., Any], needed: Bool[Array, " n"], arguments: tuple) -> Any:

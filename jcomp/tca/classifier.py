@@ -1,6 +1,6 @@
 """The Bayes classifier (paper, §6.1), and the cluster of an image under any mixture."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from .data import labels_of, load_images, load_labels
 from .diagnostics import Info
 from .evidence import Evidence
 from .fitting import fit
-from .inference import over_images
+from .inference import Known, over_images
 from .model import Classifier, Mixture, stack
 from .moments import robust_moments
 
@@ -66,7 +66,7 @@ def fit_classifier(
         >>> tca.predict(classifier, [[0, 0, 0, 0, 0, 2]]).tolist()
         ['spike']
     """
-    refused = options.keys() & {"clusters", "weights", "start", "resume"}
+    refused = options.keys() & {"clusters", "weights", "pose_prior", "start", "resume"}
     if refused := refused | ({"background"} if options.get("background") else set()):
         raise ValueError(f"fit_classifier does not take {min(refused)}.")
     check_set(transforms)
@@ -114,9 +114,11 @@ def _assemble(fits: list, shares: Array, classes: tuple) -> tuple[Classifier, In
 
 
 @for_each_sample
-def class_probabilities(model: Mixture, images: Data, *, log: bool = False) -> Float[Array, "p c"]:
+def class_probabilities(
+    model: Mixture, images: Data, *, log: bool = False, **known: Unpack[Known]
+) -> Float[Array, "p c"]:
     """Return P(class | image), or P(cluster | image), by Bayes' rule; or its logarithm."""
-    log_probabilities = over_images(_log_probabilities, model, images)
+    log_probabilities = over_images(_log_probabilities, model, images, **known)
     return log_probabilities if log else jnp.exp(log_probabilities)
 
 
@@ -125,12 +127,12 @@ def _log_probabilities(evidence: Evidence) -> Float[Array, "n c"]:
 
 
 @for_each_sample
-def predict(model: Mixture, images: Data) -> Array | np.ndarray:
+def predict(model: Mixture, images: Data, **known: Unpack[Known]) -> Array | np.ndarray:
     """Return each image's most probable label, or for a plain `Mixture` its cluster's index.
 
     Labels that are strings come back in a NumPy array, and so only outside `jit`.
     """
-    best = class_probabilities(model, images, log=True).argmax(1)
+    best = class_probabilities(model, images, log=True, **known).argmax(1)
     if not isinstance(model, Classifier):
         return best
     return labels_of(model.classes, best)

@@ -1,37 +1,67 @@
 """Images on their way into a model: checked, loaded and standardized."""
 
+import math
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Float, Int
 
+from .._base import checks
 from .._base.advice import Advice
-from .._base.pytree import is_traced, under_jit
+from .._base.pytree import is_traced, off_host, under_jit
 from .._data import Batch, Samples, load, per_sample
 from ..transforms import Transforms
+from .likelihood import IMPOSSIBLE
 from .model import Mixture, Model, check_model
 
 
 def load_images(
-    images: Any, transforms: Transforms, mask: Any, weights: Any = None, **options: Any
+    images: Any,
+    transforms: Transforms,
+    mask: Any,
+    weights: Any = None,
+    pose_prior: Any = None,
+    **options: Any,
 ) -> Samples:
     """Wrap images as `Samples`, checking each block as it is read."""
     return load(
         images,
         partial(check_images, shape=transforms.shape, mask=mask),
-        {"weights": per_sample("weights", weights)},
+        {"weights": per_sample("weights", weights), "pose_prior": _checked(pose_prior, transforms)},
         **options,
     )
 
 
-def load_for(model: Model | Mixture, images: Any, weights: Any = None) -> Samples:
-    """Wrap images as a model is to see them."""
+def load_for(model: Model | Mixture, images: Any, **known: Any) -> Samples:
+    """Wrap images, and what is known of each, as a model is to see them."""
     check_model(model)
-    return load_images(images, model.transforms, model.mask, weights, dtype=model.mean.dtype)
+    return load_images(images, model.transforms, model.mask, dtype=model.mean.dtype, **known)
+
+
+def _checked(pose_prior: Any, transforms: Transforms) -> Any:
+    if pose_prior is None:
+        return None
+    held = is_traced(pose_prior) or off_host(pose_prior)
+    pose_prior, count = (jnp if held else np).asarray(pose_prior), len(transforms)
+    checks.shaped(pose_prior, (None, count), f"pose_prior must have shape (n, {count})")
+    if not is_traced(pose_prior) and not (good := np.isfinite(pose_prior.max(1))).all():
+        raise ValueError(
+            f"Row {good.argmin()} of pose_prior holds NaN or +inf, or allows no pose. It must hold "
+            "log weights, with -inf only for the poses that are ruled out."
+        )
+    return pose_prior
+
+
+def log_pose_prior(batch: Batch) -> Float[Array, "n l"] | None:
+    """Return the images' own log priors over the poses, less the uniform one; or None."""
+    if (given := batch.extras["pose_prior"]) is None:
+        return None
+    return jax.nn.log_softmax(jnp.maximum(given, IMPOSSIBLE)) + math.log(given.shape[1])
 
 
 def check_concrete(images: Any) -> None:

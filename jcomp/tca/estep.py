@@ -14,11 +14,12 @@ from .._base.types import Data
 from .._data import Batch, over_samples
 from .._poses import Poses
 from ..linalg import einsum, matmul
-from .chunks import chunks
-from .data import for_model, load_for
+from .chunks import Chunk, chunks, for_batch
+from .compensation import Compensation
+from .data import for_model, load_for, log_pose_prior, weights_of
 from .junk import Density, density
 from .likelihood import Filters, over_clusters, with_mean
-from .model import Mixture, Model, as_mixture
+from .model import Mixture, Model, resamples
 from .refine import Refiner
 from .responsibilities import absorbed, responsibilities
 from .robust import Pixels, image_precision
@@ -47,6 +48,8 @@ class Statistics(PyTree):
         totals: The weight of the images, of the junk, of the measured pixels and of their tails.
         log_likelihood: Σ log p(image).
         background: Its gradient by the standardized background, if the model has one.
+        expected: The sum of the images' own priors over the poses, if they have any.
+        gradient: What the continuous poses of a function add to the gradient by the basis.
         motion: Σ r θ, if the poses are continuous: θ is how far each lies from its member.
 
     With continuous poses the images are resampled onto the latent one, and `moments` has a matrix
@@ -65,35 +68,47 @@ class Statistics(PyTree):
     totals: Float[Array, " 4"]
     log_likelihood: Float[Array, ""]
     background: Float[Array, " p"] | None = None
+    expected: Float[Array, " l"] | None = None
+    gradient: Float[Array, "*c m k1"] | None = None
     motion: Float[Array, "*c t"] | None = None
 
 
 @over_samples
-def e_step(model: Model | Mixture, images: Data, *, weights: ArrayLike | None = None) -> Statistics:
+def e_step(
+    model: Model | Mixture,
+    images: Data,
+    *,
+    weights: ArrayLike | None = None,
+    pose_prior: ArrayLike | None = None,
+) -> Statistics:
     """Gather the expected statistics of images under a model, in batches of bounded memory.
 
     Args:
         model: The current parameters. One from `init` anneals as its `schedule` says.
         images: `(n, *shape)`, or a stream. NaN is a missing pixel.
         weights: How much each image counts; by default 1.
+        pose_prior: As in `fit`.
     """
-    return load_for(model, images, weights).sum(batch_statistics, model)
+    samples = load_for(model, images, weights=weights, pose_prior=pose_prior)
+    return samples.sum(batch_statistics, model)
 
 
 def batch_statistics(batch: Batch, model: Model | Mixture) -> Statistics:
     """Sum a batch's statistics, a chunk at a time."""
-    mixture = as_mixture(model)
+    mixture = for_batch(model, batch)
     searcher = Searcher.of(mixture, batch.values.complete)
     sums: Any = partial(_grid_sums, searcher)
-    if mixture.refine:
+    if resamples(mixture):
         sums = partial(_refined_sums, Refiner.of(searcher))
 
-    def of_chunk(chunk: tuple[Array, Array]) -> tuple[None, Statistics]:
-        images, weights = chunk
-        return None, sums(jnp.where(weights[:, None] > 0, for_model(images, mixture), 0), weights)
+    def of_chunk(chunk: Chunk) -> tuple[None, Statistics]:
+        images = jnp.where(chunk.weights[:, None] > 0, for_model(chunk.images, mixture), 0)
+        return None, sums(images, chunk.weights, chunk.log_prior(searcher.poses))
 
     total = join_and_sum(of_chunk, chunks(batch, mixture, searcher.poses))[1]
-    return total if mixture.refine else _finished(searcher, total)
+    if (own := log_pose_prior(batch)) is not None:
+        total = total.replace(expected=matmul(weights_of(batch), jax.nn.softmax(own)))
+    return total if resamples(mixture) else _finished(searcher, total)
 
 
 def _image_sums(
@@ -112,13 +127,18 @@ def _image_sums(
     }
 
 
-def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) -> Statistics:
+def _grid_sums(
+    searcher: Searcher, images: Float[Array, "n p"], weights: Array, log_prior: Any
+) -> Statistics:
     """Sum the statistics with the whitened factors v in the place of E[factors]."""
     mixture, poses, filters = searcher.mixture, searcher.poses, searcher.filters
-    search = searcher.search(images)
+    if mixture.refine:
+        moved = Compensation.of(searcher, images, log_prior)
+        images, log_prior = images - moved.motion, moved.log_prior
+    search = searcher.search(images, log_prior)
     found, pixels = search.likelihoods, search.pixels
     log_joint = found.log_likelihood + filters.log_prior[:, :, None]
-    shares, log_prob = responsibilities(log_joint, poses, mixture)
+    shares, log_prob = responsibilities(log_joint, poses, mixture, log_prior)
 
     total = density(log_prob, images, pixels, poses.usable, mixture)
     taken = absorbed(mixture, search.cluster, search.factors)
@@ -132,7 +152,8 @@ def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], weights: Array) 
     sums |= over_clusters(each, filters, shares, distances, found.whitened)
     if mixture.background is not None:
         sums["background"] = sums["background"].sum(0)
-    return Statistics._assemble(sums | {"motion": None})
+    gradient = moved.gradient(searcher, search, real) if mixture.refine else None
+    return Statistics._assemble(sums | {"gradient": gradient, "expected": None, "motion": None})
 
 
 def _cluster_sums(
@@ -198,9 +219,11 @@ def _finished(searcher: Searcher, sums: Statistics) -> Statistics:
     return sums.replace(**over_clusters(one, whitener, sums.counts, sums.cross, sums.moments))
 
 
-def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], weights: Array) -> Statistics:
+def _refined_sums(
+    refiner: Refiner, images: Float[Array, "n p"], weights: Array, log_prior: Any
+) -> Statistics:
     """Sum the statistics of the images as their likeliest clusters have aligned them."""
-    mixture, fits = refiner.searcher.mixture, refiner.fit(images)[0]
+    mixture, fits = refiner.searcher.mixture, refiner.fit(images, log_prior)[0]
     best, total = refiner.conclude(images, fits)
     owner = jax.nn.one_hot(best.cluster, len(mixture), dtype=images.dtype)
     distance = best.distance + absorbed(mixture, best.cluster, best.factors)

@@ -10,42 +10,46 @@ from jaxtyping import Array, Float, Int
 from .._base.control import join_and_sum
 from .._base.pytree import PyTree
 from .._data import Batch
-from .._poses import offsets_and_angles
-from ..linalg import einsum, matmul, safe_divide
-from .chunks import chunks
+from .._poses import offsets_and_angles, own_parameters
+from ..linalg import einsum, matmul
+from .chunks import Chunk, chunks, for_batch
+from .compensation import Compensation
 from .data import for_model
 from .junk import Density, density
 from .likelihood import IMPOSSIBLE
-from .model import Classifier, Mixture, Model, as_mixture, cluster_of
+from .model import Classifier, Mixture, Model, cluster_of, resamples
 from .refine import Fits, Refiner
 from .search import Search, Searcher
 
 
 def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence"], Any]) -> Any:
     """Summarize the evidence on each image, a chunk of bounded memory at a time."""
-    mixture = as_mixture(model)
+    mixture = for_batch(model, batch)
     searcher = Searcher.of(mixture, batch.values.complete)
-    refiner = Refiner.of(searcher) if mixture.refine else None
-    images, by_class = chunks(batch, mixture, searcher.poses)[0], None
+    refiner = Refiner.of(searcher) if resamples(mixture) else None
+    parts, by_class = chunks(batch, mixture, searcher.poses), None
     if isinstance(mixture, Classifier) and (mixture.refine or mixture.nuisance is not None):
         by_class = _by_class(batch, mixture)
-        by_class = jnp.resize(by_class, (*images.shape[:2], len(mixture)))
+        by_class = jnp.resize(by_class, (*parts.weights.shape, len(mixture)))
 
-    def one(chunk: tuple[Array, Any]) -> tuple[Any, None]:
-        images, by_class, log_prior = for_model(chunk[0], mixture), chunk[1], 0
+    def one(both: tuple[Chunk, Any]) -> tuple[Any, None]:
+        chunk, by_class = both
+        images, log_prior = for_model(chunk.images, mixture), chunk.log_prior(searcher.poses)
         if by_class is not None:
             others = jnp.arange(len(mixture))[:, None] != by_class.argmax(1)[None]
-            log_prior = (IMPOSSIBLE * others).astype(images.dtype)[:, None, :, None]
-        if refiner is None:
-            found = Evidence.of(searcher, images, searcher.search(images, log_prior))
+            log_prior += (IMPOSSIBLE * others).astype(images.dtype)[:, None, :, None]
+        if refiner is not None:
+            found: Evidence = Refined.by(refiner, images, log_prior)
+        elif mixture.refine:
+            found = Compensated.by(searcher, images, log_prior)
         else:
-            found = Refined.by(refiner, images, log_prior)
+            found = Evidence.of(searcher, images, searcher.search(images, log_prior), log_prior)
         if by_class is not None:
             total = found.density.replace(log_prob=jax.nn.logsumexp(by_class, 1))
             found = found.replace(by_cluster=by_class, density=total)
         return summary(found), None
 
-    return jax.tree.map(lambda x: x[: len(batch.index)], join_and_sum(one, (images, by_class))[0])
+    return jax.tree.map(lambda x: x[: len(batch.index)], join_and_sum(one, (parts, by_class))[0])
 
 
 def _by_class(batch: Batch, classifier: Classifier) -> Float[Array, "n c"]:
@@ -68,16 +72,22 @@ class Evidence(PyTree):
     whitened: Float[Array, "c f j n s"]
     by_cluster: Float[Array, "n c"]  # log p(x, cluster), but for a term of each image
     by_member: Float[Array, "n c l"]  # log P(l | x, cluster)
+    log_likelihoods: Float[Array, "n c l"]  # log p(x, not junk | cluster, l)
     density: Density
 
     @classmethod
-    def of(cls, searcher: Searcher, images: Float[Array, "n p"], search: Search) -> Self:
-        """Read a search."""
+    def of(
+        cls, searcher: Searcher, images: Float[Array, "n p"], search: Search, log_prior: Any
+    ) -> Self:
+        """Read a search, which added `log_prior` to the model's."""
         poses, found = searcher.poses, search.likelihoods
-        log_joint = found.log_likelihood + searcher.filters.log_prior[:, :, None]
-        log_joint = poses.by_member(jnp.moveaxis(log_joint, 2, 0))
+        log_joint = found.log_likelihood + searcher.filters.log_prior[:, :, None] + log_prior
+        log_joint, own = (
+            poses.by_member(jnp.moveaxis(each, 2, 0)) for each in (log_joint, found.log_likelihood)
+        )
         by_cluster = jax.nn.logsumexp(log_joint, 2)
         log_prob = jax.nn.logsumexp(by_cluster, 1)
+        total = density(log_prob, images, search.pixels, poses.usable, searcher.mixture)
         return cls(
             searcher=searcher,
             images=images,
@@ -86,7 +96,8 @@ class Evidence(PyTree):
             whitened=found.whitened,
             by_cluster=by_cluster,
             by_member=jax.nn.log_softmax(log_joint),
-            density=density(log_prob, images, search.pixels, poses.usable, searcher.mixture),
+            log_likelihoods=own + (total.real - log_prob)[:, None, None],
+            density=total,
         )
 
     @property
@@ -117,6 +128,10 @@ class Evidence(PyTree):
         """Return the best pose's offsets and angle; 0 where the set has none."""
         offsets, angles = (each[self.index] for each in offsets_and_angles(self.mixture.transforms))
         return offsets.astype(self.images.dtype), angles.astype(self.images.dtype)
+
+    def own_parameters(self) -> dict[str, Any]:
+        """Return its `params` and `rotations`, where the set has them."""
+        return own_parameters(self.mixture.transforms, self.index)
 
     def offset_variances(self) -> Float[Array, "n d"]:
         """Return the posterior mean square by which the offsets differ from the best pose's."""
@@ -155,10 +170,52 @@ class Evidence(PyTree):
         latent = self.searcher.latent(cluster, factors) + level[:, None]
         return latent + self._carried_back(self.residual(kept), latent)
 
+    def _table(self) -> Any:
+        return self.mixture.transforms._select(self.index)
+
     def _carried_back(self, residual: Float[Array, "n p"], latent: Array) -> Float[Array, "n m"]:
-        table = self.mixture.transforms._select(self.index)
-        coverage = table.scatter_each(self.measured().astype(residual.dtype))
-        return safe_divide(table.scatter_each(residual), coverage)
+        table, brightness = self._table(), self.searcher.brightness
+        gain, level = brightness(self.best.cluster, self.best.factors)[..., None]
+        # An operator may scale the level that the latent image was given.
+        residual += (level + (gain - 1) * self.searcher.view.blank) * (1 - table.totals(gain.dtype))
+        return table.undone(residual, self.measured().astype(residual.dtype))[0]
+
+
+class Compensated(Evidence):
+    """The same for a chain with continuous poses. The clusters and members keep their shares."""
+
+    moved: Compensation
+
+    @classmethod
+    def by(cls, searcher: Searcher, images: Float[Array, "n p"], log_prior: Any) -> Self:
+        """Refine the best pose."""
+        moved = Compensation.of(searcher, images, log_prior)
+        grid, steady = Evidence.of(searcher, images, moved.first, log_prior), images - moved.motion
+        search = searcher.search(steady, moved.log_prior)
+        own: dict[str, Any] = {
+            "best": search.replace(predicted=search.predicted + moved.motion),
+            "index": search.index,
+            "density": Evidence.of(searcher, steady, search, moved.log_prior).density,
+        }
+        return cls(**vars(grid) | own, moved=moved)
+
+    def parameters(self) -> tuple[Array, Array]:
+        """Return the refined offsets and angle."""
+        (offsets, angles), found = super().parameters(), self.moved.chain.links[0].parameters()
+        return offsets + found["offsets"], angles + found["angles"]
+
+    def own_parameters(self) -> dict[str, Any]:
+        """Return the refined `params`."""
+        found = self.moved.chain.links[0].parameters()
+        return super().own_parameters() | {"params": found.get("params")}
+
+    def offset_variances(self) -> Float[Array, "n d"]:
+        """Add Laplace's approximation."""
+        near = self.moved.chain.links[0].offset_variances(self.moved.refinement.covariance)
+        return near + self._scatter(1)
+
+    def _table(self) -> Any:
+        return self.moved.chain
 
 
 class Refined(Evidence):
@@ -171,7 +228,10 @@ class Refined(Evidence):
     def by(cls, refiner: Refiner, images: Float[Array, "n p"], log_prior: Any) -> Self:
         """Refine the likeliest clusters. The others stay as far behind as they were."""
         fits, search = refiner.fit(images, log_prior)
-        grid, rows = Evidence.of(refiner.searcher, images, search), jnp.arange(len(images))
+        grid, rows = (
+            Evidence.of(refiner.searcher, images, search, log_prior),
+            jnp.arange(len(images)),
+        )
         best, total = refiner.conclude(images, fits)
         rough = grid.by_cluster
         refined = best.log_joint[:, None] - abs(rough - rough[rows, best.cluster][:, None])

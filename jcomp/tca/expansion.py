@@ -4,6 +4,8 @@ Plain EM creeps along the directions in which the factors' prior trades against 
 the likelihood is flat, it would drift for ever, and a fit would have no fixed point.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -19,8 +21,13 @@ def expanded(
     moments: Float[Array, "j1 j1"],
     uncertainty: Float[Array, "j1 j1"],
     count: Float[Array, ""],
+    unit: Any,
+    offset: Any,
 ) -> Standard:
-    """Fold the factors' fitted mean and covariance into the model, given `Statistics`' sums."""
+    """Fold the factors' fitted mean and covariance into the model, given `Statistics`' sums.
+
+    In the latent image, a level of 1 is worth `unit`, and a gain of 1 adds `offset` to the mean.
+    """
     size, rank = len(moments) - 1, model.basis.shape[1] - 1
     if size == 0:
         return model
@@ -29,7 +36,9 @@ def expanded(
     first = moments[:-1, -1]
     spread = moments[:-1, :-1] - jnp.outer(first, first)
     spread += jnp.finfo(first.dtype).eps * jnp.diag(jnp.diagonal(moments)[:-1])  # for rounding
-    extended = model.extend(model.basis)
+    gain, level = model.brightness
+    latent = model.replace(brightness=jnp.stack([gain, unit * level + offset * gain]))
+    extended = latent.extend(model.basis)
     loadings = matmul(extended[:, :-1], _cholesky(spread)[:, :rank]) * model.active[None]
     mean = extended[:, -1] + matmul(extended[:, :-1], first)
     model = model.replace(basis=jnp.concatenate([_principal(loadings), mean[:, None]], axis=1))

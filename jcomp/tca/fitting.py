@@ -43,6 +43,7 @@ class _Options(TypedDict, total=False):
     prior_count: Scalar | None
     mask: ArrayLike | None
     weights: ArrayLike | None
+    pose_prior: ArrayLike | None
     sensor_noise: str | None
     backend: str | None
     batch_size: int | None
@@ -96,6 +97,7 @@ def fit(
     prior_count: Scalar | None = None,
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
+    pose_prior: ArrayLike | None = None,
     sensor_noise: str | None = None,
     backend: str | None = None,
     batch_size: int | None = None,
@@ -121,7 +123,8 @@ def fit(
         background: A pattern that stays with the sensor, such as a glow, stripes or dust. By
             default it is learned as far as the data shows one. True learns it without shrinking,
             and has `align` take it away. False leaves it out.
-        refine: Make the poses continuous: fractions of a pixel and of a degree about the members.
+        refine: Make the poses continuous: fractions of a pixel and of a degree about the members,
+            and a function's `params` between theirs.
         knots: Add a smooth warp to the refined poses, with this many knots: one count, or one
             for each axis.
         steps: The most steps to take, those of annealing included. By default there are up to 200
@@ -143,6 +146,8 @@ def fit(
             for `method="paper"`.
         mask: Of `shape`: False at pixels to ignore, which may hold NaN.
         weights: `(n,)`: how much each image counts. 0 lets unequal sets be padded for `vmap`.
+        pose_prior: `(n, L)`: each image's own log weights for the transformations, in the place of
+            the model's `log_prior`. They need not be normalized, and -inf rules a pose out.
         sensor_noise: One variance for each `"pixel"`, or one `"scalar"`.
         backend: `"table"`, `"fft"` or `"bank"`. By default, large sets of whole-pixel shifts run by
             FFT, and their products with rotations as a bank of filters, both with scalar noise.
@@ -175,6 +180,8 @@ def fit(
     if method == "paper":  # its steps take many thousands to come near a fixed point
         derivative = "unrolled"
     check_set(transforms)
+    if learn_prior and pose_prior is not None:
+        raise ValueError("pose_prior takes the place of a learned prior: leave out learn_prior.")
     open_rank, open_clusters = rank is None, isinstance(clusters, str) and clusters == "auto"
     if method == "paper" and (clusters is not None or open_rank):
         raise ValueError("The paper has no mixtures and chooses no rank: use method='fast'.")
@@ -204,9 +211,10 @@ def fit(
         refine=refine,
         knots=knots,
         weights=weights,
+        pose_prior=pose_prior,
         batch_size=batch_size,
         mesh=mesh,
-        others=(settings, key, tol, begun),
+        others=(settings, key, tol, begun, pose_prior),
     )
     key, candidates = checks.random_key(key), None
     algorithm = Algorithm(

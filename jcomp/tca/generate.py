@@ -47,7 +47,9 @@ def _sample(model: Model | Mixture, key: Array, n: int, noise: bool, transform: 
         if transform:
             member = jax.random.categorical(member_key, mixture.log_prior[k])
             image = mixture.transforms.apply(image, member)
-            variance = mixture.transforms.apply(variance, member) + mixture.noise_var[k]
+            averaging = mixture.transforms._select(member[None]).averaging(image.dtype)
+            variance = averaging.gather(variance.reshape(-1, 1)).reshape(image.shape)
+            variance += mixture.noise_var[k]
             image += 0 if mixture.background is None else mixture.background
         if noise:
             draws = jax.random.normal(noise_key, image.shape, image.dtype)
@@ -79,6 +81,7 @@ def strongest(mixture: Mixture, rank: Any) -> Mixture:
     loadings = matmul(jax.vmap(eigh)(overlaps)[1].swapaxes(1, 2), loadings)
     kept = loadings * (jnp.arange(mixture.rank) < rank)[None, :, None]
     lost = ((loadings - kept) ** 2).sum(1).reshape(mixture.latent_var.shape)
+    lost *= mixture.transforms._power(lost.dtype)
     return mixture.replace(
         loadings=kept.reshape(mixture.loadings.shape), latent_var=mixture.latent_var + lost
     )

@@ -1,11 +1,12 @@
-"""What a fitted model says about images. Each function also takes a stream."""
+"""What a fitted model says about images. Each function also takes a stream, and what is `Known`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from .._base.pytree import PyTree
 from .._base.types import Data
@@ -15,24 +16,33 @@ from ..linalg import eigh, einsum, matmul, safe_sqrt
 from ..transforms.sets import check_crop, middle_of, middle_weights
 from .data import load_for
 from .evidence import Evidence, summarize
-from .model import Mixture, Model, check_model, cluster_sizes, pixel_variances
+from .model import Mixture, Model, check_model, cluster_sizes, latent_variances
 from .responsibilities import shown_share
 from .smoothness import held_out_scale
+
+
+class Known(TypedDict, total=False):
+    """What may be known of each image. Every inference function takes these, as `fit` does."""
+
+    pose_prior: ArrayLike | None
 
 
 class Posterior(PyTree):
     """The posterior over the factors: a weighted point for each transformation (paper, §2.2).
 
-    For a `Mixture`, both arrays have an axis of clusters before that of the transformations. It
+    For a `Mixture`, the arrays have an axis of clusters before that of the transformations. It
     covers the members of the set, also where the model goes on to refine them.
 
     Attributes:
         responsibilities: `(n, L)`: P(l | image).
         factors: `(n, L, rank)`: E[factors | image, l].
+        log_likelihoods: `(n, L)`: log p(image | l), with no prior over l. The responsibilities are
+            the softmax of these plus the log prior. Neither allows for the image's being junk.
     """
 
     responsibilities: Float[Array, "..."]
     factors: Float[Array, "..."]
+    log_likelihoods: Float[Array, "..."]
 
 
 class Match(PoseMatch):
@@ -48,6 +58,8 @@ class Match(PoseMatch):
         stderr: `(n, axes)`: its standard error, from the posterior. Without refined poses that is
             over the set's own shifts, and leaves out their spacing.
         angles: `(n,)`: the rotation in degrees, likewise; 0 if the set has no rotations.
+        params: The member's `params`, continuous likewise, if the set is a function's; or None.
+        rotations: `(n, 3, 3)`: its rotation, if the set is of `slices`; or None.
         gain: `(n,)`: the factor on the mean, which fades as a movie bleaches.
         level: `(n,)`: what is added to every pixel.
         outlier: `(n,)`: the probability that the image is junk: noise, a blank or saturated.
@@ -59,25 +71,31 @@ class Match(PoseMatch):
     outlier: Float[Array, "..."]
 
 
-def over_images(summary: Callable[[Evidence], Any], model: Model | Mixture, images: Data) -> Any:
+def over_images(
+    summary: Callable[[Evidence], Any], model: Model | Mixture, images: Data, **known: Any
+) -> Any:
     """Summarize the evidence on each of a user's images."""
-    return load_for(model, images).collect(summarize, model, jax.tree_util.Partial(summary))
+    if unknown := known.keys() - Known.__annotations__.keys():
+        raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
+    return load_for(model, images, **known).collect(
+        summarize, model, jax.tree_util.Partial(summary)
+    )
 
 
 @for_each_sample
-def log_prob(model: Model | Mixture, images: Data) -> Float[Array, " p"]:
+def log_prob(model: Model | Mixture, images: Data, **known: Unpack[Known]) -> Float[Array, " p"]:
     """Return each image's log density, log Σ_l p(image, l), or a lower bound on it.
 
     It is exact for an image with no NaN whose noise stays short of the heavy tails. Continuous
     poses are integrated out approximately, about the best one.
     """
-    return over_images(Evidence.log_prob, model, images)
+    return over_images(Evidence.log_prob, model, images, **known)
 
 
 @for_each_sample
-def posterior(model: Model | Mixture, images: Data) -> Posterior:
+def posterior(model: Model | Mixture, images: Data, **known: Unpack[Known]) -> Posterior:
     """Return the whole posterior. It has n × L × rank entries: `match` gives just its peak."""
-    result = over_images(_posterior, model, images)
+    result = over_images(_posterior, model, images, **known)
     return result if isinstance(model, Mixture) else jax.tree.map(lambda x: x[:, 0], result)
 
 
@@ -90,13 +108,14 @@ def _posterior(evidence: Evidence) -> Posterior:
     return Posterior(
         responsibilities=clusters[..., None] * jnp.exp(evidence.by_member),
         factors=searcher.poses.by_member(factors).swapaxes(2, 3),
+        log_likelihoods=evidence.log_likelihoods,
     )
 
 
 @for_each_sample
-def match(model: Model | Mixture, images: Data) -> Match:
+def match(model: Model | Mixture, images: Data, **known: Unpack[Known]) -> Match:
     """Return each image's most likely pose, and how probable it is."""
-    return over_images(match_of, model, images)
+    return over_images(match_of, model, images, **known)
 
 
 def match_of(evidence: Evidence) -> Match:
@@ -113,12 +132,13 @@ def match_of(evidence: Evidence) -> Match:
         gain=gain,
         level=level,
         outlier=evidence.density.junk,
+        **evidence.own_parameters(),
     )
 
 
 @for_each_sample
 def scores(
-    model: Model | Mixture, images: Data, *, in_sample: bool = False
+    model: Model | Mixture, images: Data, *, in_sample: bool = False, **known: Unpack[Known]
 ) -> Float[Array, "p rank"]:
     """Return each image's factors in its most likely pose.
 
@@ -129,13 +149,14 @@ def scores(
         images: `(n, *shape)`, or a stream.
         in_sample: Whether these are the images that were fitted. The components lean toward their
             noise, so their scores are corrected to the scale of new images'.
+        **known: What is `Known` of each image.
     """
     if not in_sample:
-        return match(model, images).factors
+        return match(model, images, **known).factors
     check_model(model)
     if model.smoothness is None or model.count is None:
         raise ValueError("in_sample needs a model that this version fitted with method='fast'.")
-    return over_images(_in_sample, model, images)
+    return over_images(_in_sample, model, images, **known)
 
 
 def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
@@ -154,14 +175,14 @@ def _in_sample(evidence: Evidence) -> Float[Array, "n k"]:
         return matmul(axes * kept[None], axes.T)
 
     assert mixture.smoothness is not None
-    each = mixture.loadings, pixel_variances(mixture), mixture.smoothness, cluster_sizes(mixture)
+    each = mixture.loadings, latent_variances(mixture), mixture.smoothness, cluster_sizes(mixture)
     return einsum("njk,nk->nj", jax.vmap(shrinkage)(*each)[best.cluster], factors)
 
 
 @for_each_sample
-def denoise(model: Model | Mixture, images: Data) -> Float[Array, "p ..."]:
+def denoise(model: Model | Mixture, images: Data, **known: Unpack[Known]) -> Float[Array, "p ..."]:
     """Return each image as the model predicts it: in its pose and brightness, on the background."""
-    return over_images(_denoise, model, images)
+    return over_images(_denoise, model, images, **known)
 
 
 def _denoise(evidence: Evidence) -> Float[Array, "n ..."]:
@@ -171,7 +192,9 @@ def _denoise(evidence: Evidence) -> Float[Array, "n ..."]:
 
 
 @for_each_sample
-def align(model: Model | Mixture, images: Data, *, crop: bool = False) -> Float[Array, "p ..."]:
+def align(
+    model: Model | Mixture, images: Data, *, crop: bool = False, **known: Unpack[Known]
+) -> Float[Array, "p ..."]:
     """Return the images in the latent frame, with their pose undone.
 
     The measured pixels are moved, and none is mended. The background is taken away only if the fit
@@ -183,11 +206,12 @@ def align(model: Model | Mixture, images: Data, *, crop: bool = False) -> Float[
         model: A fitted model.
         images: `(n, *shape)`, or a stream.
         crop: Leave out the latent image's margin, so that the result has the images' own shape.
+        **known: What is `Known` of each image.
     """
     check_model(model)
     if crop:
         check_crop(model.transforms)
-    return over_images(_cropped if crop else _align, model, images)
+    return over_images(_cropped if crop else _align, model, images, **known)
 
 
 def _align(evidence: Evidence) -> Float[Array, "n ..."]:

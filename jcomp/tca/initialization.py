@@ -133,7 +133,7 @@ def _first(
         pattern = steady * moments.pattern + (steady | (problem.knots is None)) * moments.spikes
     schedule = schedule.untempered(steady)
     mixture = from_images(problem, settings, reference[None], pattern)
-    jitter = _JITTER * noise[:, -1] * jnp.sqrt(mixture.latent_var)  # so that no two are alike
+    jitter = _JITTER * noise[:, -1] * _deviations(mixture)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)
     return _completed(mixture, problem, noise, schedule)
 
@@ -180,7 +180,7 @@ def _completed(
 ) -> dict[str, Any]:
     """Add what the problem has and the mixture lacks. New loadings are random."""
     moments, ones = problem.moments, jnp.ones_like(mixture.log_weights)
-    new = noise[:, mixture.rank : -1] * jnp.sqrt(mixture.latent_var)[:, None]
+    new = noise[:, mixture.rank : -1] * _deviations(mixture)[:, None]
     brightness = jnp.array([[FIRST_GAIN, 0], [-FIRST_GAIN * moments.center, moments.scale]])
     nuisance = Nuisance(
         brightness=ones[:, None, None] * brightness[None].astype(ones.dtype),
@@ -199,6 +199,10 @@ def _completed(
         "background_var": (background**2).mean() if problem.background is None else None,
         "schedule": jax.tree.map(jnp.asarray, schedule),
     }
+
+
+def _deviations(mixture: Mixture) -> Array:
+    return jnp.sqrt(mixture.latent_var / mixture.transforms._power(mixture.mean.dtype))
 
 
 def _own_key(key: Array | None, restart: Any) -> Array:

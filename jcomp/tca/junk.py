@@ -1,7 +1,5 @@
 """The density of an image: the model's bound, or that of junk."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -15,6 +13,7 @@ class Density(PyTree):
     """What an image's likelihood comes to."""
 
     log_prob: Float[Array, " n"]  # in the data's units
+    real: Float[Array, " n"]  # its part in which the image is not junk
     junk: Float[Array, " n"]  # the posterior probability
     pixels: Float[Array, " n"]  # how many were measured
 
@@ -30,7 +29,7 @@ def density(
     measured = (usable[None] > 0) & ~jnp.isnan(images)
     count = measured.sum(1, dtype=images.dtype)
     log_prob += pixels.entropy
-    junk: Any = jnp.zeros_like(log_prob)
+    junk, real = jnp.zeros_like(log_prob), log_prob
     if (nuisance := mixture.nuisance) is not None:
         tail, share = nuisance.tail.mean(), nuisance.junk.mean()
         outside, normalizer = tail_terms(pixels.excess, 0, tail), tail_terms(0, count, tail)
@@ -42,5 +41,6 @@ def density(
         other = jnp.log(share) + jnp.maximum(weighed + outside, plain)
         log_prob += jnp.log1p(-share) + outside
         junk = jax.nn.sigmoid(other - log_prob)
-        log_prob = jnp.logaddexp(log_prob, other) + normalizer
-    return Density(log_prob=log_prob - count * jnp.log(mixture.scale), junk=junk, pixels=count)
+        real, log_prob = log_prob + normalizer, jnp.logaddexp(log_prob, other) + normalizer
+    units = count * jnp.log(mixture.scale)
+    return Density(log_prob=log_prob - units, real=real - units, junk=junk, pixels=count)

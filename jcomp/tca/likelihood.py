@@ -32,6 +32,7 @@ class View(PyTree):
     """A model's back end, and how its parameters look from each frame."""
 
     poses: Any  # `Poses`; for an M-step, any `Windows`
+    averaging: Any  # the maps that carry a variance onto the frames
     blank: Float[Array, ""]  # a zero-filled pixel, in standard units
 
     @classmethod
@@ -39,21 +40,23 @@ class View(PyTree):
         """Return the view that suits a model."""
         dtype, on_sensor = mixture.mean.dtype, mixture.noise_var.ndim > 1
         fills = mixture.transforms.boundary == "zero"
+        poses = poses_of(mixture.transforms, mixture.mask, dtype, on_sensor)
         return cls(
-            poses=poses_of(mixture.transforms, mixture.mask, dtype, on_sensor),
+            poses=poses,
+            averaging=poses.frames.averaging(dtype),
             blank=jnp.asarray(-mixture.center / mixture.scale if fills else 0, dtype),
         )
 
     def basis(self, basis: Float[Array, "m k1"]) -> Float[Array, "f q k1"]:
         """Return W_l = Γ_l W, with the value of a zero-filled pixel in the mean's column."""
         frames = self.poses.frames
-        unfilled = 1 - frames.shares.sum(-1, keepdims=True).astype(basis.dtype)
+        unfilled = 1 - frames.totals(basis.dtype)[..., None]
         is_mean = (jnp.arange(basis.shape[1]) == basis.shape[1] - 1)[None, None]
         return frames.gather(basis) + jnp.where(is_mean, self.blank * unfilled, 0)
 
     def variances(self, model: Standard) -> tuple[Float[Array, "f q"], Float[Array, "f q"]]:
         """Return Γ_l φ, and the precisions p_l = 1 / (Γ_l φ + ψ)."""
-        moved = self.poses.frames.gather(model.latent_var[:, None])[..., 0]
+        moved = self.averaging.gather(model.latent_var[:, None])[..., 0]
         return moved, 1 / (moved + model.noise_var[None])
 
 
@@ -135,6 +138,14 @@ def log_likelihoods(
 
     log_likelihood, distance, whitened = over_clusters(one, filters)
     return Likelihoods(log_likelihood=log_likelihood, distance=distance, whitened=whitened)
+
+
+def at_members(values: Any, filters: Filters, cluster: Array, member: Array) -> Array:
+    """Read values that broadcast to (c, f, n, s) at some poses, whose last axis is n."""
+    (c, f, s), n = filters.log_prior.shape, cluster.shape[-1]
+    frame, lag = jnp.divmod(member, s)
+    rows = jnp.broadcast_to(jnp.arange(n), cluster.shape)
+    return jnp.broadcast_to(values, (c, f, n, s))[cluster, frame, rows, lag]
 
 
 def over_clusters(function: Callable[..., Any], *trees: Any) -> Any:

@@ -94,7 +94,8 @@ def check_working_size(
     pixels = math.prod(transforms.shape)
     entries = len(transforms) * pixels if tabled else 0
     if not tabled and transforms.frames is not None and transforms.radius is not None:
-        entries = math.prod(transforms.frames.indices.shape[:2]) * _copies(transforms.radius, rank)
+        entries = transforms.frames.count * transforms.frames.pixels
+        entries *= _copies(transforms.radius, rank)
     size = entries * (rank + 2) * clusters * dtype.itemsize
     if size > _MAX_WORKING_BYTES:
         raise ValueError(

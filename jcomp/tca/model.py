@@ -175,6 +175,16 @@ def pixel_variances(mixture: Mixture) -> Float[Array, "c m"]:
     return mixture.latent_var.reshape(len(mixture), -1) + sensor
 
 
+def latent_variances(mixture: Mixture) -> Float[Array, "c m"]:
+    """Return the same in the latent image's units, which an operator may scale."""
+    return pixel_variances(mixture) / mixture.transforms._power(mixture.mean.dtype)
+
+
+def resamples(mixture: Mixture) -> bool:
+    """Tell whether the images are resampled onto the latent one, as for refined affine poses."""
+    return mixture.refine and not mixture.transforms._chained
+
+
 def stack(models: list[Model], log_weights: Float[Array, " c"]) -> Mixture:
     """Make a mixture of models that share their transformations."""
     own = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(_per_cluster, models))

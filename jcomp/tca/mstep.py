@@ -11,6 +11,7 @@ from .._base.control import where
 from .._base.types import Scalar
 from .._poses import Resampled
 from ..linalg import inverse_cholesky, matmul, safe_divide
+from ..transforms.chains import FAINT, Chain
 from .background import with_background
 from .centering import recenter
 from .coordinates import flat_images, with_flat_images
@@ -27,6 +28,7 @@ from .model import (
     check_model,
     learned,
     like,
+    resamples,
     restore,
     stage_of,
     standardize,
@@ -78,9 +80,11 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
     mixture = as_mixture(model)
     view, stage = View.of(mixture), stage_of(mixture)
     # A pixel that shows none of the latent image has the sensor's noise alone.
-    told_apart = (view.poses.frames.shares.sum(-1) < _WHOLE).any()
-    if mixture.refine:
-        view = view.replace(poses=Resampled.of(view.poses.frames.latent_size))
+    ones = jnp.ones((view.averaging.latent_size, 1), mixture.mean.dtype)
+    told_apart = (view.averaging.gather(ones) < _WHOLE).any()
+    if resamples(mixture):
+        resampled = Resampled.of(len(ones))
+        view = view.replace(poses=resampled, averaging=resampled.frames)
     if settings.method == "paper" and not view.poses.frames.copies:
         raise ValueError(
             "method='paper' needs transformations that copy each latent pixel at most once, "
@@ -107,7 +111,7 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
             new = where(told_apart | (stage.leave_one_out > 0), new, with_usual_split(new, floor))
         return new, smoothness, residuals.on_latent
 
-    each = stats.replace(totals=None, log_likelihood=None, background=None)
+    each = stats.replace(totals=None, log_likelihood=None, background=None, expected=None)
     standard, smoothness, on_latent = over_clusters(one, standardize(mixture), each)
     better = restore(mixture, standard).replace(
         smoothness=smoothness,
@@ -117,7 +121,7 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
     if stats.background is not None:
         better = with_background(mixture, better, stats.precisions, stats.background, on_latent)
     if mixture.schedule is not None:
-        better = recenter(better, stage, stats.counts, stats.precisions)
+        better = recenter(better, stage, stats.counts, stats.precisions, stats.expected)
         if mixture.schedule.history is not None:
             better = _extrapolated(better, stats.log_likelihood - settings.penalty(mixture))
         better = better.replace(schedule=better.schedule and better.schedule.advanced())
@@ -158,7 +162,7 @@ class _Residuals:
     """
 
     def __init__(self, view: View, model: Standard, stats: Statistics) -> None:
-        self.poses, self.model, self.stats = view.poses, model, stats
+        self.view, self.poses, self.model, self.stats = view, view.poses, model, stats
         self.moved, self.precision = view.variances(model)
         extended = model.extend(view.basis(model.basis))
         errors = stats.cross - self.poses.weigh(extended, stats.moments)
@@ -201,23 +205,36 @@ class _Residuals:
         # The bound holds a pixel of low weight in place, which its weight does not call for.
         held = poses.spread(stats.moments[:, None, :, -1, -1])[:, 0]
         kept = jnp.clip(1 - safe_divide(stats.discarded, held), _LEAST_KEPT, 1)
-        curvature = poses.exposure(precision * kept, jax.lax.collapse(self.moments, 2))
+        averaging, moments = self.view.averaging, jax.lax.collapse(self.moments, 2)
+        curvature = poses.replace(frames=averaging).exposure(
+            precision * kept * averaging.power, moments
+        )
         curvature = curvature.reshape(*model.basis.shape, -1)
         gradient = poses.frames.scatter(precision[..., None] * self.errors)
+        gradient += 0 if stats.gradient is None else stats.gradient
+
+        def hessian(rows: Float[Array, "k1 m"]) -> Float[Array, "k1 m"]:
+            """A table's is bounded by its diagonal. A chain's may be far from one."""
+            if not isinstance(poses.frames, Chain):
+                return (jnp.moveaxis(curvature, 0, -1) * rows[None]).sum(1)
+            weighed = poses.weigh(poses.frames.gather(rows.T), self.moments)
+            return poses.frames.scatter((precision * kept)[..., None] * weighed).T
+
         coverage = self._to_latent(stats.seen)[0]
         strength = jnp.asarray(settings.regularization, floor.dtype)
         total, count = poses.total(stats.moments), stats.counts.sum()
         rank = model.basis.shape[1] - 1
         unsure = safe_divide(jnp.diagonal(stats.uncertainty), jnp.diagonal(total))[:rank]
         reliability = jnp.append(1 - unsure, 1)
+        diagonal = jnp.diagonal(curvature, axis1=1, axis2=2)
         basis, gains = smoothed(
-            model.basis, gradient, curvature, coverage, reliability, strength, shape
+            model.basis, gradient, hessian, diagonal, coverage, reliability, strength, shape
         )
 
         # The variances leave out the prior's bias of the mean. Or else a lone star that the prior
         # holds down would raise its pixel's variance, and so stay down.
         change = basis - model.basis
-        left = gradient[:, -1] - (curvature[:, -1] * change).sum(1)
+        left = gradient[:, -1] - hessian(change.T)[-1]
         bias = safe_divide(left, curvature[:, -1, -1]) * jnp.minimum(strength, 1)
         change = poses.frames.gather(change.at[:, -1].add(bias * (coverage > 1)))
         explained = change * (2 * self.errors - kept[..., None] * poses.weigh(change, self.moments))
@@ -240,10 +257,18 @@ class _Residuals:
             latent_var=rescaled(model.latent_var, *self._to_latent(*both)),
             noise_var=rescaled(model.noise_var, *self._to_sensor(*both)),
         )
-        return expanded(better, total, stats.uncertainty, count), gains
+        return expanded(better, total, stats.uncertainty, count, *self._constant()), gains
+
+    def _constant(self) -> tuple[Any, Any]:
+        """Return the latent levels that best give the sensor a level of 1, and a gain's blank."""
+        if not isinstance(self.poses.frames, Chain):
+            return 1, 0
+        totals, seen = self.poses.frames.totals(self.model.basis.dtype), self.stats.seen
+        unit = safe_divide((seen * totals).sum(), (seen * (totals**2 + FAINT**2)).sum())
+        return unit, self.view.blank * (unit - 1)
 
     def _to_latent(self, *maps: Float[Array, "f q"]) -> Array:
-        return self.poses.frames.scatter(jnp.stack(maps, -1)).T
+        return self.view.averaging.scatter(jnp.stack(maps, -1)).T
 
     def _to_sensor(self, *maps: Float[Array, "f q"]) -> list[Array]:
         """Sum over the frames, and over the pixels too if they share one sensor variance."""

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .._base import checks
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .model import Mixture, alive, cluster_sizes, pixel_variances, standardize
+from .model import Mixture, alive, cluster_sizes, latent_variances, pixel_variances, standardize
 from .schedule import Stage
 from .smoothness import by_pixel, complexity
 
@@ -80,7 +80,7 @@ class Settings(PyTree):
         model = standardize(mixture)
         total: Any = jnp.zeros((), model.basis.dtype)
         if mixture.smoothness is not None:
-            noise = pixel_variances(mixture) / jnp.maximum(cluster_sizes(mixture), 1)[:, None]
+            noise = latent_variances(mixture) / jnp.maximum(cluster_sizes(mixture), 1)[:, None]
             loading, mean = complexity(mixture.smoothness, mixture.transforms.latent_shape).T
             # A field of stars costs less with a variance for each pixel than with a spectrum.
             mean = jnp.minimum(mean, by_pixel(mixture.scale * model.basis[..., -1], noise))

@@ -13,7 +13,7 @@ from .._base.compiling import compiled
 from .._base.pytree import PyTree, is_traced, static, under_jit
 from .._data import Samples
 from .._em import OTHER_OPTIONS, Progress, check_progress
-from .._poses import choose, laid_out
+from .._poses import Continuous, choose, laid_out
 from ..transforms import Transforms
 from ..transforms.maps import Affine
 from ..transforms.sets import check_set
@@ -97,7 +97,7 @@ def pose_problem(
     checks.one_of("refine", refine, (False, True))
     knots = _knots(knots, transforms.shape)
     if refine := bool(refine) or knots is not None:
-        _check_refinable(transforms, sensor_noise)
+        _check_refinable(transforms, sensor_noise, knots)
         sensor_noise = "scalar"
     if method == "paper" and (refine or background):
         raise ValueError("The paper has no background or continuous poses: use method='fast'.")
@@ -109,7 +109,12 @@ def pose_problem(
     samples = images if loaded else load_images(images, transforms, mask, **loading)
     samples.follow_shuffles()
     check_working_size(transforms, kind.on_sensor, rank, clusters, samples.dtype)
-    if background is None and (method == "paper" or (len(transforms) == 1 and not refine)):
+    if background and transforms._chained:
+        raise ValueError(
+            "A function's members cannot tell a background from the mean: leave it out."
+        )
+    still = transforms._chained or (len(transforms) == 1 and not refine)
+    if background is None and (method == "paper" or still):
         background = False  # only motion can tell one from the mean
     background = None if background is None else bool(background)
     if method == "paper":
@@ -187,11 +192,12 @@ def _knots(knots: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     return counts
 
 
-def _check_refinable(transforms: Transforms, sensor_noise: str | None) -> None:
-    if not isinstance(transforms.maps, Affine):
+def _check_refinable(transforms: Transforms, sensor_noise: str | None, knots: Any) -> None:
+    varies = transforms._chained and knots is None and len(Continuous.of(transforms).prior())
+    if not (varies or isinstance(transforms.maps, Affine)):
         raise ValueError(
-            "refine needs a set of shifts, rotations or other affine maps. For a smooth warp, "
-            "pass knots with such a set."
+            "refine needs a set of shifts, rotations or other affine maps, or a function with "
+            "float params. For a smooth warp, pass knots with affine maps."
         )
     if sensor_noise == "pixel":
         raise ValueError("refine needs scalar sensor noise. Leave out bad pixels with mask.")

@@ -1,12 +1,16 @@
 """Models of rank 0 that are made straight from images, with no EM."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._poses import middle_member
+from ..linalg import safe_divide
+from ..transforms.chains import FAINT
 from ..transforms.maps import Affine
 from .model import SENSOR_SHARE, Mixture
 from .priors import Settings
@@ -28,8 +32,12 @@ def from_images(
     floor = settings.floor(moments.scale)
     moving = jnp.maximum((1 - SENSOR_SHARE) * moments.variance, floor)
     sensor = jnp.maximum(SENSOR_SHARE * moments.variance, floor)
-    latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
-    latent_var = jnp.maximum(_to_latent(problem, moving, moving.mean()), floor)
+    if transforms._chained:
+        latent = jax.vmap(partial(_undone, problem))(means)
+        latent_var = jnp.full(transforms.latent_shape, moving.mean())
+    else:
+        latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
+        latent_var = jnp.maximum(_to_latent(problem, moving, moving.mean()), floor)
     noise_var = (
         sensor.reshape(transforms.shape) if problem.sensor_noise == "pixel" else sensor.mean()
     )
@@ -44,6 +52,21 @@ def from_images(
     if pattern is not None:
         params["background"] = moments.scale * pattern.reshape(transforms.shape)
     return problem.mixture(params)
+
+
+def _undone(problem: Problem, image: Float[Array, " p"]) -> Float[Array, "..."]:
+    """Undo a chain's middle member, which may change an image's level."""
+    transforms, moments = problem.transforms, problem.moments
+    chain = transforms._select(middle_member(transforms)[None])
+    usable = jnp.ones_like(image) * (1 if problem.mask is None else problem.mask.ravel())
+    center, totals = moments.center / moments.scale, chain.totals(image.dtype)
+    # The latent level that explains the images' own, which stays where the member shows nothing.
+    level = safe_divide(
+        (usable * (image + center) * totals[0]).sum(), (usable * totals[0] ** 2).sum()
+    )
+    level *= abs(totals).max() > FAINT
+    latent = chain.undone(image[None] + center - level * totals, usable[None])[0]
+    return (latent + level - center).reshape(transforms.latent_shape)
 
 
 def _to_latent(problem: Problem, image: Float[Array, " p"], fill: Any) -> Float[Array, "..."]:

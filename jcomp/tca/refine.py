@@ -22,7 +22,7 @@ from ..linalg import einsum, inverse_cholesky, matmul, safe_divide, solve_spd
 from ..transforms import splines
 from .chunks import map_where, rivals
 from .junk import Density, density
-from .likelihood import IMPOSSIBLE, over_clusters
+from .likelihood import IMPOSSIBLE, at_members, over_clusters
 from .model import Standard
 from .responsibilities import absorbed, left_out
 from .robust import Pixels, image_precision, outlying, student
@@ -134,7 +134,7 @@ class Refiner(PyTree):
 
         if len(members) == 1:
             fits = jax.vmap(one, (None, 0, 0))(jnp.int32(0), images, members[0])
-            return jax.tree.map(lambda leaf: leaf[None], fits), search
+            return self._weighed(jax.tree.map(lambda leaf: leaf[None], fits), log_prior), search
         count = rivals(searcher.mixture)
         peaks, order = (each.T for each in jax.lax.top_k(peaks.T, count))
         leading = poses.by_member(slots[order[0], jnp.arange(n)])
@@ -146,7 +146,12 @@ class Refiner(PyTree):
         fits = map_where(one, needed, pairs)
         log_joint = jnp.where(needed, fits.log_joint, IMPOSSIBLE)
         fits = fits.replace(cluster=order.ravel(), log_joint=log_joint)
-        return jax.tree.map(lambda leaf: leaf.reshape(count, n, *leaf.shape[1:]), fits), search
+        fits = jax.tree.map(lambda leaf: leaf.reshape(count, n, *leaf.shape[1:]), fits)
+        return self._weighed(fits, log_prior), search
+
+    def _weighed(self, fits: Fits, log_prior: Any) -> Fits:
+        own = at_members(log_prior, self.searcher.filters, fits.cluster, fits.member)
+        return fits.replace(log_joint=fits.log_joint + own)
 
     def conclude(self, images: Float[Array, "n p"], fits: Fits) -> tuple[Fits, Density]:
         """Return each image's best fit, and its density."""

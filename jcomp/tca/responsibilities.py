@@ -1,6 +1,7 @@
 """From log-likelihoods to responsibilities, and the two ways in which annealing changes them."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,21 +16,25 @@ from .smoothness import degrees_of_freedom
 
 
 def responsibilities(
-    log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture
+    log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture, log_prior: Any = 0
 ) -> tuple[Float[Array, "c f n s"], Float[Array, " n"]]:
-    """Return P(cluster, l | x) as the schedule's row has it, and log p(x)."""
-    peak = jax.lax.stop_gradient(log_joint.max((0, 1, 3), keepdims=True))
-    unnormalized = jnp.exp(log_joint - peak)
+    """Return P(cluster, l | x) as the schedule's row has it, and log p(x).
+
+    `log_prior` is what each image adds to the model's. It is never tempered.
+    """
+    peak = jax.lax.stop_gradient((log_joint + log_prior).max((0, 1, 3), keepdims=True))
+    unnormalized = jnp.exp(log_joint + log_prior - peak)
     total = unnormalized.sum((0, 1, 3), keepdims=True)
     shares = unnormalized / total
 
     def annealed(shares: Array) -> Array:
-        behind = left_out(log_joint, poses, mixture)
+        behind = left_out(log_joint, poses, mixture, log_prior)
+        behind = jnp.where(log_prior > IMPOSSIBLE / 2, behind, IMPOSSIBLE)
         behind = behind.max((1, 3), keepdims=True) - behind
         # Unlike a fixed temperature, a fixed lead cannot wash out a faint reference altogether.
         lead = behind.mean((1, 3), keepdims=True, where=behind < -IMPOSSIBLE / 2)
         temperature = jnp.maximum(lead / stage_of(mixture).lead, 1)
-        within = jax.nn.softmax(-behind / temperature, axis=(1, 3))
+        within = jax.nn.softmax(log_prior - behind / temperature, axis=(1, 3))
         return shares.sum((1, 3), keepdims=True) * within
 
     if mixture.schedule is not None:
@@ -37,7 +42,9 @@ def responsibilities(
     return shares, (peak + jnp.log(total)).ravel()
 
 
-def left_out(log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture) -> Array:
+def left_out(
+    log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture, log_prior: Any = 0
+) -> Array:
     """Take away the advantage that an image's own noise gives to the pose in which it was fitted.
 
     That pose is the best one, since an image matches itself best. The advantage is the image's
@@ -46,7 +53,7 @@ def left_out(log_joint: Float[Array, "c f n s"], poses: Poses, mixture: Mixture)
     if mixture.schedule is None or mixture.smoothness is None:
         return log_joint
     whole, near = leverage(mixture)[..., 1].T[..., None, None]
-    own = poses.best(jax.lax.stop_gradient(log_joint.swapaxes(1, 2)))[1]
+    own = poses.best(jax.lax.stop_gradient(log_joint + log_prior).swapaxes(1, 2))[1]
     away = near * jax.vmap(jax.vmap(lambda one: squared_distances(mixture.transforms, one)))(own)
     lost = whole * safe_divide(away.astype(whole.dtype), whole - near + away.astype(whole.dtype))
     return log_joint + stage_of(mixture).leave_one_out * poses.by_slot(lost).swapaxes(1, 2)

@@ -5,6 +5,7 @@ Each later round takes the bound of `robust` at the last one's prediction. An im
 reason for another round keeps its pixels, and a chunk of such images needs no second round.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -46,17 +47,25 @@ class Searcher(PyTree):
     standard: Standard
     view: View
     filters: Filters
+    extent: Float[Array, " 3"]  # the means' lowest and highest pixel, and the loadings' variance
     complete: bool = static()  # whether the images are known to hold no NaN
 
     @classmethod
     def of(cls, mixture: Mixture, complete: bool) -> Self:
         """Prepare a model."""
-        view = View.of(mixture)
-        forms: dict[str, Any] = {
-            "standard": standardize(mixture),
-            "filters": prepare(view, mixture),
-        }
-        return cls(mixture=mixture, view=view, complete=complete, **forms)
+        view, standard = View.of(mixture), standardize(mixture)
+        shown = standard.basis
+        if mixture.transforms._chained:
+            shown = over_clusters(view.basis, shown)
+        means, variances = shown[..., -1], (shown[..., :-1] ** 2).sum(-1)
+        return cls(
+            mixture=mixture,
+            standard=standard,
+            view=view,
+            filters=prepare(view, mixture),
+            extent=jnp.stack([largest(-means), largest(means), largest(variances)]),
+            complete=complete,
+        )
 
     @property
     def poses(self) -> Poses:
@@ -83,16 +92,15 @@ class Searcher(PyTree):
         """Clip standard images to the model's range. NaN stays."""
         if self.mixture.nuisance is None:
             return images
-        model = self.standard
-        means, (gain, level) = model.basis[..., -1], largest((model.brightness**2).sum(2), 0)
-        variance = largest((model.basis[..., :-1] ** 2).sum(2)) + level
-        variance += pixel_variances(self.mixture).mean() / self.mixture.scale**2
+        low, high, variance = self.extent
+        gain, level = largest((self.standard.brightness**2).sum(2), 0)
+        variance += level + pixel_variances(self.mixture).mean() / self.mixture.scale**2
         growth = jnp.where(self.weighs, 1, _GROWTH)
 
         def limit(extreme: Array) -> Array:
             return growth * abs(extreme) + TAILS[1] * jnp.sqrt(variance + gain * extreme**2)
 
-        return jnp.clip(images, -limit(largest(-means)), limit(largest(means)))
+        return jnp.clip(images, -limit(low), limit(high))
 
     def search(self, images: Float[Array, "n p"], log_prior: Any = 0, weigh: bool = True) -> Search:
         """Search standard images, in which NaN is missing. `log_prior` adds to the model's.
@@ -167,12 +175,22 @@ class Searcher(PyTree):
         gain, level = (self.standard.brightness[cluster] * own).sum(2).T
         return jnp.stack([1 + gain, level])
 
-    def latent(self, cluster: Int[Array, " n"], factors: Float[Array, "n j"]) -> Array:
-        """Return the standard latent images with their gains, but without their levels."""
+    def amounts(self, cluster: Int[Array, " n"], factors: Float[Array, "n j"]) -> Array:
+        """Return how much of each cluster's each column of W the images have."""
         gain = self.brightness(cluster, factors)[0]
         amounts = jnp.concatenate([factors[:, : self.mixture.rank], gain[:, None]], 1)
         chosen = jax.nn.one_hot(cluster, len(self.mixture), dtype=factors.dtype)
-        return einsum("nck,cmk->nm", chosen[:, :, None] * amounts[:, None], self.standard.basis)
+        return chosen[:, :, None] * amounts[:, None]
+
+    def latent(self, cluster: Int[Array, " n"], factors: Float[Array, "n j"]) -> Array:
+        """Return the standard latent images with their gains, but without their levels."""
+        return einsum("nck,cmk->nm", self.amounts(cluster, factors), self.standard.basis)
+
+    def predicted(self, moved: Callable, cluster: Array, factors: Array) -> Float[Array, "n p"]:
+        """Return the standard predictions on the sensor, where `moved` applies the poses."""
+        gain, level = self.brightness(cluster, factors)[..., None]
+        empty = gain * self.view.blank
+        return moved(self.latent(cluster, factors) - empty) + empty + level
 
     def _filled(self, images: Float[Array, "n p"]) -> Float[Array, "n p"]:
         """Fill in missing pixels from the mean, in the pose and at the level that suit the rest."""
@@ -198,13 +216,6 @@ class Searcher(PyTree):
     def observed(self, cluster: Array, index: Array, factors: Array) -> tuple[Array, Array]:
         """Return the standard predictions on the sensor, and their variances."""
         table, model = self.mixture.transforms._select(index), self.standard
-        gain, level = self.brightness(cluster, factors)[..., None]
-        empty, size = gain * self.view.blank, table.latent_size
-
-        def moved(images: Array, rows: Array) -> Array:
-            stacked = table.replace(indices=table.indices + size * rows[:, None, None])
-            return stacked.gather(images.reshape(-1, 1))[..., 0]
-
-        predicted = moved(self.latent(cluster, factors) - empty, jnp.arange(len(index)))
-        variance = moved(model.latent_var, cluster) + model.noise_var[cluster]
-        return predicted + empty + level, variance
+        variance = table.averaging(factors.dtype).gather_each(model.latent_var[cluster])
+        predicted = self.predicted(table.gather_each, cluster, factors)
+        return predicted, variance + model.noise_var[cluster]

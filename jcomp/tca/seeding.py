@@ -27,9 +27,18 @@ from .._em.seeding import most_missed
 from .._em.starts import Take
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .centering import recenter
-from .data import for_model, weights_of
+from .data import for_model, log_pose_prior, weights_of
 from .likelihood import IMPOSSIBLE, View
-from .model import DROPPED, Mixture, alive, learned, pixel_variances, standardize, subset
+from .model import (
+    DROPPED,
+    Mixture,
+    alive,
+    latent_variances,
+    learned,
+    pixel_variances,
+    standardize,
+    subset,
+)
 from .priors import Settings
 from .problem import Problem
 from .reference import from_images
@@ -55,12 +64,12 @@ def seeded(
     count = min(len(weights), most)
     halves = 2 if count > _FEWEST * clusters else 1
     numbers, first = _shuffled(weights, key, count + count % halves, 2 * clusters + 1)
-    images, weights = samples.take(numbers, _weighted)
+    images, *known = samples.take(numbers, _weighted)
     seeds, images = _first_seeds(problem, settings, images, first)
-    pilot = images.reshape(-1, halves, images.shape[1]), weights.reshape(-1, halves)
+    pilot = jax.tree.map(lambda x: x.reshape(-1, halves, *x.shape[1:]), (images, *known))
 
     def step(seeds: Mixture, plan: tuple) -> Mixture:
-        params = take(learned(seeds), lambda: learned(_step(seeds, *pilot, settings, *plan)))
+        params = take(learned(seeds), lambda: learned(_step(seeds, settings, *pilot, *plan)))
         return seeds.replace(**params)
 
     return _survivors(repeat(step, seeds, _plan()))
@@ -106,16 +115,17 @@ def _shuffled(
     return numbers, jnp.arange(seeds) % jnp.clip(counted.sum(), 1, len(order))
 
 
-def _weighted(batch: Batch) -> tuple[Float[Array, "n p"], Float[Array, " n"]]:
-    return batch.values.entries, weights_of(batch)
+def _weighted(batch: Batch) -> tuple[Float[Array, "n p"], Float[Array, " n"], Any]:
+    return batch.values.entries, weights_of(batch), log_pose_prior(batch)
 
 
 @compiled
 def _step(
     seeds: Mixture,
+    settings: Settings,
     images: Float[Array, "j halves p"],
     weights: Float[Array, "j halves"],
-    settings: Settings,
+    log_prior: Float[Array, "j halves l"] | None,
     step: Any,
     thins: Any,
     splits: Any,
@@ -129,9 +139,13 @@ def _step(
     images = jnp.where(weights[:, half, None] > 0, images[:, half], 0)
     weights = safe_divide(weights * (weights > 0).sum(), weights.sum()).astype(images.dtype)
     weights, sizes = weights[:, half], jnp.exp(seeds.log_weights)
-    fits, members = _fits(*jax.lax.stop_gradient((view, _filtered(seeds, sizes), images)))
-
     pixels, noise = view.poses.usable.sum(), matmul(sizes, _variances(seeds)) / sizes.sum()
+    expected, favor = None, None
+    if log_prior is not None:
+        expected = matmul(weights, jax.nn.softmax(log_prior[:, half]))
+        favor = noise * (log_prior[:, half] - log_prior[:, half].max(1, keepdims=True))
+    fits, members = _fits(*jax.lax.stop_gradient((view, _filtered(seeds, sizes), images, favor)))
+
     blank = jnp.full(len(images), -noise * math.log(len(images)))  # as if one image were junk
     kept = jnp.where(thins, _most_missed(fits, blank, weights, sizes), alive(seeds))
     suited = fits > fits.max(0, keepdims=True) / 2
@@ -171,12 +185,12 @@ def _step(
     # the images that it fits, or else two seeds would share out the poses.
     places = jnp.zeros_like(seeds.log_prior).at[jnp.arange(count)[None], members[:, parents]]
     counts = places.add((weights[:, None] * suited)[:, parents])
-    return recenter(seeds, Stage(recenter=2 - step % 2), counts, counts)
+    return recenter(seeds, Stage(recenter=2 - step % 2), counts, counts, expected)
 
 
 def _filtered(seeds: Mixture, sizes: Float[Array, " c"]) -> Mixture:
     """Return the Wiener-filtered means."""
-    noise = pixel_variances(seeds).mean(1) / jnp.maximum(sizes, 1)
+    noise = latent_variances(seeds).mean(1) / jnp.maximum(sizes, 1)
     each = jax.vmap(partial(wiener, shape=seeds.transforms.latent_shape))
     means = each(seeds.mean.reshape(len(seeds), -1), noise)
     return seeds.replace(mean=means.reshape(seeds.mean.shape))
@@ -187,18 +201,19 @@ def _variances(seeds: Mixture) -> Float[Array, " c"]:
 
 
 def _fits(
-    view: View, seeds: Mixture, images: Float[Array, "n p"]
+    view: View, seeds: Mixture, images: Float[Array, "n p"], favor: Float[Array, "n l"] | None
 ) -> tuple[Float[Array, "n c"], Int[Array, "n c"]]:
     """Return how much of half an image's squared length each seed explains at best, and where."""
     poses = view.poses.coarse()
     means = jax.vmap(view.basis, out_axes=1)(standardize(seeds).basis)[..., 0]
     energies = poses.seen(means**2)[:, :, None] / 2
 
-    def best(images: Array) -> tuple[Array, Array]:
-        return poses.best((poses.correlate(means, images) - energies).transpose(2, 1, 0, 3))
+    def best(chunk: tuple) -> tuple[Array, Array]:
+        fits = (poses.correlate(means, chunk[0]) - energies).transpose(2, 1, 0, 3)
+        return poses.best(fits if favor is None else fits + poses.by_slot(chunk[1])[:, None])
 
-    each = len(seeds) * poses.entries
-    found = jax.lax.map(best, in_chunks(images, chunk_entries(_CHUNK_ENTRIES) // each))
+    rows = chunk_entries(_CHUNK_ENTRIES) // (len(seeds) * poses.entries)
+    found = jax.lax.map(best, jax.tree.map(partial(in_chunks, most=rows), (images, favor)))
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[: len(images)], found)
 
 
@@ -244,15 +259,14 @@ def _carried_back(
     def add(total: Array, chunk: list) -> tuple[Array, None]:
         images, weights, seed, member = chunk
         table = seeds.transforms._select(member)
-        indices = table.indices + size * seed[:, None, None]
-        both = jnp.stack([images, jnp.ones_like(images)], -1) * view.poses.usable[None, :, None]
-        table = table.replace(indices=indices, latent_size=len(total))
-        return total + table.scatter(both * weights[:, None, None]), None
+        images -= view.blank * (1 - table.totals(images.dtype))
+        latents, seen = table.undone(images, jnp.ones_like(images) * view.poses.usable[None])
+        owned = jax.nn.one_hot(seed, len(seeds), dtype=images.dtype).T * weights[None]
+        return total + matmul(owned[None], jnp.stack([latents * seen, seen])), None
 
-    rows = chunk_entries(_CHUNK_ENTRIES) // (8 * images.shape[1])
+    rows = chunk_entries(_CHUNK_ENTRIES) // (8 * max(images.shape[1], size))
     parts = [in_chunks(each, rows) for each in (images, weights, seed, member)]
-    total, _ = scan(add, jnp.zeros((len(seeds) * size, 2), images.dtype), parts)
-    return total.T.reshape(2, len(seeds), size)
+    return scan(add, jnp.zeros((2, len(seeds), size), images.dtype), parts)[0]
 
 
 @compiled

@@ -110,7 +110,7 @@ def choose(
 def _training(batch: Batch) -> Batch:
     """Take the weight from a fifth, spread by the golden ratio so as to follow no period."""
     kept = batch.index.astype(jnp.uint32) * np.uint32(2654435769) >= 2**32 // 5
-    return batch.replace(extras={"weights": weights_of(batch) * kept})
+    return batch.replace(extras=batch.extras | {"weights": weights_of(batch) * kept})
 
 
 def _costs(batch: Batch, mixture: Mixture) -> Float[Array, " c"]:

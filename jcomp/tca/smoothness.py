@@ -6,6 +6,7 @@ is Wiener-filtered, and features in no meaningful order, whose spectrum is flat,
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -28,7 +29,8 @@ _DAMPING = 1e-6  # of the largest curvature: it keeps a pixel that nothing obser
 def smoothed(
     basis: Float[Array, "m k1"],
     gradient: Float[Array, "m k1"],
-    curvature: Float[Array, "m k1 k1"],
+    hessian: Callable[[Float[Array, "k1 m"]], Float[Array, "k1 m"]],
+    diagonal: Float[Array, "m k1"],
     coverage: Float[Array, " m"],
     reliability: Float[Array, " k1"],
     strength: Float[Array, ""],
@@ -36,11 +38,11 @@ def smoothed(
 ) -> tuple[Float[Array, "m k1"], Float[Array, "2 b"]]:
     """Learn the prior, and take a Newton step under it. Return its Wiener gains too.
 
-    `coverage` says how many images show each pixel. `reliability` is the share of each factor's
-    second moment that is not posterior variance. `strength` multiplies the prior.
+    `hessian` multiplies by the likelihood's curvature. `coverage` says how many images show each
+    pixel. `reliability` is the share of each factor's second moment that is not posterior variance.
+    `strength` multiplies the prior.
     """
-    basis, gradient, curvature = basis.T, gradient.T, jnp.moveaxis(curvature, 0, -1)
-    own = jnp.diagonal(curvature).T
+    basis, gradient, own = basis.T, gradient.T, diagonal.T
     damping = _DAMPING * largest(own, 1)[:, None] + jnp.finfo(own.dtype).eps
     own += damping
     precision, gains = _learned(
@@ -49,7 +51,7 @@ def smoothed(
     precision = _by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
-        fitted = (curvature * rows).sum(1) + damping * rows[0]
+        fitted = hessian(rows[0]) + damping * rows[0]
         return (fitted + _filtered(rows[0], precision, shape))[None]
 
     # Exact where the curvature is even, and also where the prior is weak.

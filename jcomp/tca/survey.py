@@ -18,7 +18,16 @@ from .data import weights_of
 from .diagnostics import POOR, Survey
 from .evidence import Evidence, summarize
 from .inference import match_of
-from .model import Mixture, Model, alive, as_mixture, cluster_of, cluster_sizes, pixel_variances
+from .model import (
+    Mixture,
+    Model,
+    alive,
+    as_mixture,
+    cluster_of,
+    cluster_sizes,
+    latent_variances,
+    pixel_variances,
+)
 from .responsibilities import absorbed, leverage
 from .robust import TAILS
 from .smoothness import band_means, cosines
@@ -162,7 +171,7 @@ def _bands(mixture: Mixture) -> Float[Array, ""]:
 def _is_faint(mixture: Mixture, colour: Float[Array, " p"]) -> Bool[Array, ""]:
     """Tell whether noise of this spectrum, aligned to itself, would give as strong a model."""
     transforms, pixels = mixture.transforms, math.prod(mixture.transforms.shape)
-    precision = middle_weights(transforms).reshape(1, -1) / pixel_variances(mixture)
+    precision = middle_weights(transforms).reshape(1, -1) / latent_variances(mixture)
     mean = mixture.mean.reshape(precision.shape)
     mean -= (mean * precision).sum(1, keepdims=True) / precision.sum(1, keepdims=True)
     images = jnp.concatenate([jax.lax.collapse(mixture.loadings, 2), mean[:, None]], 1)

@@ -1,4 +1,4 @@
-"""Finite sets of transformations, each a sparse linear map from a latent image to an observed one.
+"""Finite sets of transformations, each a linear map from a latent image to an observed one.
 
 Conventions, for all sets:
 
@@ -13,13 +13,16 @@ Conventions, for all sets:
 
 from .builders import affine, flips, identity, rotations, scalings, shears, shifts, warps
 from .compose import product
+from .functions import from_function
 from .matrices import from_matrices
+from .sections import slices
 from .sets import Transforms
 
 __all__ = [
     "Transforms",
     "affine",
     "flips",
+    "from_function",
     "from_matrices",
     "identity",
     "product",
@@ -27,5 +30,6 @@ __all__ = [
     "scalings",
     "shears",
     "shifts",
+    "slices",
     "warps",
 ]

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._base import checks
+from .chains import Chain
 from .loading import SNAP, as_array, contract, extent, namespace, on_pixels
 from .maps import Affine, Field, center, grid
-from .sets import Transforms
-from .tables import canvas_of, check_size, sample_table
+from .sets import Part, Transforms
+from .tables import canvas_of, check_size, sample_table, shift_table
 
 BOUNDARIES = ("pad", "wrap", "zero")
 INTERPOLATIONS = ("nearest", "linear")
@@ -113,8 +116,12 @@ def product(
     If the last set is `shifts` by whole pixels up to a radius, the product needs no table of
     every transformation, and can be large: `product(flips, rotations, shifts)` suits particles.
 
+    Sets of matrices or functions have no such maps, so their products apply each set in turn. A
+    set that follows one of them reads its result, whose edge repeats under `"pad"`. To spare that,
+    give it the shape of the next set's latent image.
+
     Args:
-        *sets: Sets of the same shape, from any function but `from_matrices`.
+        *sets: Sets of the same shape.
         boundary: Needed only if the sets disagree.
         interpolation: By default linear if any set interpolates, and nearest otherwise.
         latent_shape: Overrides the latent image's size.
@@ -126,8 +133,12 @@ def product(
         >>> len(poses), poses.angles[9].item(), poses.offsets[9].tolist()
         (18, 90.0, [-1, -1])
     """
-    if not sets or any(part.maps is None for part in sets):
-        raise ValueError("product needs one or more sets, and none of them from from_matrices.")
+    if not sets:
+        raise ValueError("product needs one or more sets.")
+    if any(part.maps is None for part in sets):
+        if (boundary, interpolation, latent_shape) != (None,) * 3:
+            raise ValueError("With matrices or a function, give those options to each set itself.")
+        return _in_turn(sets)
     shape = sets[0].shape
     if any(part.shape != shape for part in sets):
         raise ValueError(f"The sets must share one shape, not {[part.shape for part in sets]}.")
@@ -138,23 +149,77 @@ def product(
             raise ValueError(f"The sets have boundaries {sorted(chosen)}: pass boundary=.")
         boundary = chosen.pop() if chosen else "pad"
     if interpolation is None:
-        tables = filter(None, (s.table or s.frames for s in sets))
+        tables: Any = filter(None, (s.table or s.frames for s in sets))
         blends = any(table.shares.shape[-1] > 1 for table in tables)
         interpolation = "linear" if blends else "nearest"
     sizes = [len(part) for part in sets]
     radius = sets[-1].radius if all(isinstance(part.maps, Affine) for part in sets) else None
     check_size(math.prod(sizes), math.prod(shape) if radius is None else len(shape) ** 2, 1)
 
-    parameters: dict[str, Any] = {}
-    places = np.indices(sizes).reshape(len(sets), -1)
-    for position, (part, index) in enumerate(zip(sets, places, strict=True), 1):
-        for name, values in part.parameters.items():
-            key = f"{name}_{position}" if name in parameters else name
-            parameters[key] = namespace(values).asarray(values)[index]
+    parameters = _parameters(sets)
     maps: Any = sets[-1].maps
     for part in sets[-2::-1]:  # from the last, so that a composed field is never resampled
         maps = _then(part.maps, maps, shape)
     return from_maps(maps, shape, parameters, boundary, interpolation, latent_shape, radius)
+
+
+def _parameters(sets: Sequence[Transforms]) -> dict[str, Any]:
+    def repeated(index: np.ndarray, values: Any) -> Any:
+        return namespace(values).asarray(values)[index]
+
+    parameters: dict[str, Any] = {}
+    places = np.indices([len(part) for part in sets]).reshape(len(sets), -1)
+    for position, (part, index) in enumerate(zip(sets, places, strict=True), 1):
+        for name, values in part.parameters.items():
+            key = f"{name}_{position}" if name in parameters else name
+            parameters[key] = jax.tree.map(partial(repeated, index), values)
+    return parameters
+
+
+def _in_turn(sets: Sequence[Transforms]) -> Transforms:
+    """Chain the sets. Whole-pixel shifts at the end keep their own back ends."""
+    givens = [sets[0].latent_shape, *(part.shape for part in sets[:-1])]
+    last, frames = sets[-1], None
+    radius = last.radius if last.frames is None and _centered(givens[-1], last.shape) else None
+    with jax.ensure_compile_time_eval():
+        chains = list(map(_reading, sets, givens))
+        if radius is not None:
+            unmoved, canvas = jnp.zeros((1, len(radius)), int), canvas_of(last.shape, radius)
+            margin = shift_table(unmoved, canvas, givens[-1], last.boundary)
+            frames = reduce(Chain.then, [*chains[:-1], Chain.of(margin, 1)])
+        table = reduce(Chain.then, chains)
+    return Transforms(
+        shape=last.shape,
+        latent_shape=givens[0],
+        parameters=on_device(_parameters(sets)),
+        boundary="zero",
+        interpolation="linear",
+        maps=None,
+        table=table,
+        frames=frames,
+        radius=radius,
+        layout="table" if radius is None else "sliding",
+    )
+
+
+def _centered(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Tell whether two shapes that share their center also share their pixels."""
+    return not (np.subtract(first, second) % 2).any()
+
+
+def _reading(part: Transforms, given: tuple[int, ...]) -> Chain:
+    """Return a set as a chain that reads images of the given shape."""
+    if part.latent_shape != given:
+        known = part.parameters
+        if part.maps is None or len(given) != len(part.shape):
+            raise ValueError(
+                f"A set with a latent image of shape {part.latent_shape} cannot follow one that "
+                f"gives images of shape {given}."
+            )
+        part = from_maps(part.maps, part.shape, known, part.boundary, part.interpolation, given)
+    return (
+        part.table if isinstance(part.table, Chain) else Chain.of(Part(transforms=part), len(part))
+    )
 
 
 def _then(first: Any, second: Any, shape: tuple[int, ...]) -> Any:

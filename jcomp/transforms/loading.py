@@ -78,3 +78,30 @@ def only_copies(indices: Any, shares: Any) -> bool:
         return False
     read = np.sort(np.where(shares == 1, indices, -1)[..., 0], axis=1)
     return not ((read[:, 1:] == read[:, :-1]) & (read[:, 1:] >= 0)).any()
+
+
+def check_linear(faults: Any) -> None:
+    """Refuse a function that has one of three faults, given for each of its transformations."""
+    if is_traced(faults):
+        return
+    causes = (
+        "gives NaN or infinity",
+        "turns an image of zeros into one that is not. Subtract that offset from the data",
+        "does not turn a weighted sum of two images into the same sum of their results. Take out "
+        "any clipping, power, abs or normalization",
+    )
+    for found, cause in zip(np.transpose(faults), causes, strict=True):
+        if found.any():
+            raise ValueError(
+                f"apply must be linear in the latent image, but with params[{found.argmax()}] it "
+                f"{cause}."
+            )
+
+
+def checked_rotations(matrices: Any) -> Any:
+    """Return (L, 3, 3) matrices, unless one is not orthogonal."""
+    if not is_traced(matrices):
+        errors = abs(matrices @ matrices.swapaxes(1, 2) - np.eye(3)).max((1, 2))
+        if errors.max() > 1e-3:
+            raise ValueError(f"rotations[{errors.argmax()}] is not orthogonal, so is no rotation.")
+    return matrices

@@ -4,25 +4,25 @@ import math
 import operator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from .._base.advice import Advice
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
+from .chains import Chain
 from .maps import Affine, Field
 from .tables import Table, check_size, shift_table, window_table
 
 
 class Transforms(PyTree):
-    """L transformations Γ_l, each a few non-negative shares for every observed pixel.
+    """L transformations Γ_l, each a linear map from a latent image to an observed one.
 
     Make one with the functions of this module. Each transformation's parameters are arrays with a
     leading axis of L, and can be read as attributes: `.offsets`, `.angles`, `.scales`, `.shears`,
-    `.flipped`.
+    `.flipped`, `.rotations`, `.params`.
 
     Attributes:
         shape: The shape of an observed image.
@@ -34,20 +34,18 @@ class Transforms(PyTree):
 
     shape: tuple[int, ...] = static()
     latent_shape: tuple[int, ...] = static()
-    parameters: dict[str, Array]
+    parameters: dict[str, Any]
     boundary: str = static()
     interpolation: str = static()
-    maps: Affine | Field | None  # None for a set given as matrices
-    table: Table | None  # whole-pixel shifts do without one, also as the last part of a product
-    frames: Table | None = (
-        None  # that product's transformations with no shift, on a canvas with a margin
-    )
+    maps: Affine | Field | None  # None for a set given as matrices or as a function
+    table: Table | Chain | None  # whole-pixel shifts do without, also as the last part of a product
+    frames: Table | Chain | None = None  # that product with no shift, on a canvas with a margin
     every_shift: bool = static(default=False)
     radius: tuple[int, ...] | None = static(default=None)  # of all whole-pixel shifts up to it
     layout: str = static(default="table")  # which back end a model uses
 
     def __len__(self) -> int:
-        return self.offsets.shape[-2] if self.table is None else self.table.indices.shape[-3]
+        return self.offsets.shape[-2] if self.table is None else self.table.count
 
     def __getattr__(self, name: str) -> Array:
         parameters = vars(self).get("parameters") or {}
@@ -90,23 +88,72 @@ class Transforms(PyTree):
         table = self._select(chosen.ravel())
         return table.scatter(images.reshape(chosen.size, -1, 1)).reshape(self.latent_shape)
 
-    def _tabulated(self) -> Table:
+    @property
+    def _chained(self) -> bool:
+        """Whether the transformations are applied as functions."""
+        return isinstance(self.table, Chain)
+
+    @property
+    def _sections(self) -> bool:
+        """Whether the latent image is a volume, of which the images are central sections."""
+        return self._chained and "rotations" in self.parameters
+
+    @property
+    def _translations(self) -> Float[Array, "l d"] | None:
+        """Where the sensor's center lies in the latent image, if that is known.
+
+        A function is taken to leave it in place.
+        """
+        if isinstance(self.maps, Affine):
+            return self.maps.translations
+        shifted = self._chained and "offsets" in self.parameters
+        return (
+            -1.0 * self.offsets if shifted and len(self.shape) == len(self.latent_shape) else None
+        )
+
+    def _power(self, dtype: Any) -> Any:
+        """Return about the factor by which the transformations multiply an image's power."""
+        if not self._chained:
+            return 1
+        return jnp.mean((self.frames or self._tabulated()).averaging(dtype).power)
+
+    def _tabulated(self) -> Table | Chain:
         """Return the table of all the transformations."""
         return _whole_table(self) if self.table is None else self.table
 
-    def _select(self, chosen: Array) -> Table:
+    def _select(self, chosen: Array) -> Table | Chain:
         """Return the table of these transformations."""
         if self.table is not None:
-            return jax.tree.map(lambda leaf: leaf[chosen], self.table)
-        if self.frames is not None:
+            return self.table.select(chosen)
+        if isinstance(self.frames, Table):
             check_size(len(chosen), math.prod(self.shape), self.frames.shares.shape[-1])
             return window_table(self.frames, chosen, self.shape, self.radius)
         check_size(len(chosen), math.prod(self.shape), 1)
         return shift_table(self.offsets[chosen], self.shape, self.latent_shape, self.boundary)
 
 
+class Part(PyTree):
+    """A link of a `Chain`: one of the built-in sets, in a product with a function."""
+
+    transforms: Transforms
+
+    @property
+    def latent_size(self) -> int:
+        """The number of latent pixels."""
+        return math.prod(self.transforms.latent_shape)
+
+    @property
+    def pixels(self) -> int:
+        """The number of observed pixels."""
+        return math.prod(self.transforms.shape)
+
+    def one(self, index: Int[Array, ""], latent: Float[Array, " m"]) -> Float[Array, " p"]:
+        """Apply one transformation."""
+        return self.transforms._select(index[None]).gather(latent[:, None])[0, :, 0]
+
+
 @compiled
-def _whole_table(transforms: Transforms) -> Table:
+def _whole_table(transforms: Transforms) -> Table | Chain:
     return transforms._select(jnp.arange(len(transforms)))
 
 

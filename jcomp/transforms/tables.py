@@ -3,7 +3,7 @@
 import itertools
 import math
 from functools import partial, reduce
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from .._base.advice import Advice
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
+from ..linalg import safe_divide
 from .loading import SNAP, namespace, on_pixels, only_copies
 from .maps import center
 
@@ -28,6 +29,8 @@ class Table(PyTree):
     shares: Float[Array, "..."]
     latent_size: int = static()
     copies: bool = static()  # each transformation copies each latent pixel at most once, unscaled
+    signed: ClassVar[bool] = False
+    power: ClassVar[int] = 1  # as in `Averaging`
 
     @classmethod
     def of(cls, indices: Any, shares: Any, latent_size: int) -> "Table":
@@ -43,6 +46,24 @@ class Table(PyTree):
         indices = jnp.arange(size, dtype=jnp.int32)[None, :, None]
         return cls(indices=indices, shares=jnp.ones(indices.shape), latent_size=size, copies=True)
 
+    @property
+    def count(self) -> int:
+        """The number of transformations."""
+        return self.indices.shape[-3]
+
+    @property
+    def pixels(self) -> int:
+        """The number of observed pixels."""
+        return self.indices.shape[-2]
+
+    def select(self, chosen: Int[Array, " n"]) -> Self:
+        """Keep these transformations."""
+        return jax.tree.map(lambda leaf: leaf[chosen], self)
+
+    def one(self, index: Int[Array, ""], latent: Float[Array, " m"]) -> Float[Array, " p"]:
+        """Apply one transformation."""
+        return self.select(index[None]).gather(latent[:, None])[0, :, 0]
+
     def gather(self, latent: Float[Array, "m c"]) -> Float[Array, "l p c"]:
         """Return Γ_l latent for every l."""
         taps = latent.at[self.indices].get(mode="promise_in_bounds")
@@ -57,6 +78,11 @@ class Table(PyTree):
         latent = jnp.zeros((self.latent_size, observed.shape[-1]), observed.dtype)
         return latent.at[self.indices].add(taps, mode="promise_in_bounds")
 
+    def gather_each(self, latents: Float[Array, "l m"]) -> Float[Array, "l p"]:
+        """Return Γ_l latents[l] for every l."""
+        starts = self.latent_size * jnp.arange(len(latents))[:, None, None]
+        return self.replace(indices=self.indices + starts).gather(latents.reshape(-1, 1))[..., 0]
+
     def scatter_each(self, observed: Float[Array, "l p"]) -> Float[Array, "l m"]:
         """Return Γ_lᵀ observed[l] for every l."""
 
@@ -66,6 +92,21 @@ class Table(PyTree):
             return latent.at[indices].add(taps, mode="promise_in_bounds")
 
         return jax.vmap(one)(self.indices, self.shares, observed)
+
+    def totals(self, dtype: Any) -> Float[Array, "l p"]:
+        """Return Γ_l 1."""
+        return self.shares.sum(-1).astype(dtype)
+
+    def averaging(self, dtype: Any) -> Self:
+        """Return the maps that carry a variance: these themselves."""
+        return self
+
+    def undone(
+        self, observed: Float[Array, "l p"], weights: Float[Array, "l p"]
+    ) -> tuple[Float[Array, "l m"], Float[Array, "l m"]]:
+        """Carry each image back. Return the latent images, and how much of each pixel was seen."""
+        coverage = self.scatter_each(weights)
+        return safe_divide(self.scatter_each(weights * observed), coverage), coverage
 
 
 def check_size(count: int, pixels: int, taps: int) -> None:
