@@ -14,6 +14,7 @@ from examples import (
     genotypes,
     influence,
     learn_gain,
+    markov_drift,
     movie,
     particles,
     photon_frames,
@@ -27,6 +28,11 @@ def test_tca_aligns_better_than_correlation(tmp_path):
     table = alignment.main(noises=(1, 3), seeds=1, picture=tmp_path / "plot.png")
     assert (table["TCA"] > table.drop(columns="TCA").max(axis=1) + 10).all()
     assert (tmp_path / "plot.png").exists()
+
+
+def test_a_markov_chain_over_the_shifts_lowers_their_error():
+    errors = markov_drift.main()
+    assert errors["Markov chain"] < 0.9 * errors["each frame alone"]
 
 
 def test_each_fault_misleads_the_published_estimator_and_not_the_fit(tmp_path):
