@@ -67,7 +67,7 @@ class SpikedConfig(Config):
 
 @dataclass(frozen=True)
 class JointConfig(Config):
-    """The joint model, which is beyond the slides: clusters of patterns, each at any angle."""
+    """The models with poses, which are beyond the slides: 2-D classes, and one 3-D intensity."""
 
     section: ClassVar[str] = "xfel.joint"
 
@@ -76,9 +76,11 @@ class JointConfig(Config):
     held_out: Several = 1024
     """Patterns of other orientations, on which it is scored."""
     angles: Several = 36
-    """Turns about the beam, over half a circle: a pattern is nearly symmetric about its centre."""
+    """Rotations about the beam, over half a circle, since a pattern is nearly centrosymmetric."""
     clusters: Count = 16
     """Latent patterns."""
+    rotations: Several = 1000
+    """Orientations at which the 3-D intensity is cut."""
     trials: Count = 1
     """Independent data sets."""
 

@@ -22,7 +22,7 @@ _DENOISERS: dict[str, tuple[str, dict[str, Any]]] = {
     "best_linear": ("best linear", {"color": "k", "ls": "-.", "marker": "", "lw": 1}),
 }
 _PATTERNS = {"clean": "clean", "noisy": "photons", "collins": "likelihood PCA"}
-_PATTERNS |= {"glm": "glm", "bayes": "Bayes"} | {
+_PATTERNS |= {"glm": "glm, 2-D", "volume": "glm, 3-D", "bayes": "Bayes"} | {
     name: label for name, (label, _) in _DENOISERS.items()
 }
 

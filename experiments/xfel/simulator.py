@@ -98,10 +98,12 @@ class Population:
 
     Attributes:
         patterns: Each pixel's expected count, with the images flattened.
+        rotations: The molecule's, in each pattern.
         shape: The shape of an image.
     """
 
     patterns: Float[np.ndarray, "m p"]
+    rotations: Float[np.ndarray, "m 3 3"]
     shape: tuple[int, int]
 
     def draw(
@@ -132,6 +134,7 @@ def simulate(
     molecule: Molecule, detector: Detector, orientations: int, rng: np.random.Generator
 ) -> Population:
     """Return patterns at uniformly random orientations, scaled to the detector's mean count."""
-    patterns = diffract(molecule, detector, Rotation.random(orientations, rng=rng).as_matrix())
+    rotations = Rotation.random(orientations, rng=rng).as_matrix()
+    patterns = diffract(molecule, detector, rotations)
     patterns *= detector.photons / patterns.mean(dtype=np.float64)
-    return Population(patterns, (detector.pixels, detector.pixels))
+    return Population(patterns, rotations, (detector.pixels, detector.pixels))

@@ -18,7 +18,7 @@ def planted():
     rng = np.random.default_rng(0)
     shapes = rng.uniform(-0.45, 0.45, (2, 36))
     rates = np.geomspace(0.01, 30, 36) * (1 + rng.uniform(-1, 1, (200, 2)) @ shapes)
-    population = Population(rates.astype(np.float32), (6, 6))
+    population = Population(rates.astype(np.float32), np.zeros((len(rates), 3, 3)), (6, 6))
     return population.draw(500, rng)[1], covariances.Truth.of(population), rates
 
 
