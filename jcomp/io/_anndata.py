@@ -1,6 +1,6 @@
 """AnnData, as `.h5ad` or as Zarr. Only the chosen matrix and the names are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from .._base.advice import literal
 from ._datasets import Dataset, Names
 from ._dense import LazyArray, array_source
 from ._features import GENES, of_type
-from ._hdf5_arrays import check_readable, open_hdf5
+from ._hdf5_arrays import lazy, open_hdf5
 from ._source import FileAdvice, Options, Refusal, Source, choose, listed, require
 from ._sparse import compressed_rows_source, whole_source
 
@@ -28,30 +28,28 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
 def group_source(root: Any, options: Options) -> Source:
     """Return `X`, `raw.X` or a layer, with the names of its cells and genes."""
     options.allow("an AnnData file", "layer")
-    observations = _observations(root)
-    places = {"X": "X", "raw": "raw/X"} | {
-        name: f"layers/{name}" for name in root.get("layers", ())
-    }
+    cells = _observations(root)
+    places = {"X": "X", "raw": "raw/X"} | {key: f"layers/{key}" for key in root.get("layers", ())}
     layers = [name for name, place in places.items() if place in root and _is_matrix(root[place])]
     layer, _, feature_type = (options.layer or "X").partition("/")
-    genes = root["raw/var" if places.get(layer) == "raw/X" and layer in layers else "var"]
-    if layer not in layers and not feature_type and layer in _feature_types(genes):
+    genes = _read(root["raw/var" if places.get(layer) == "raw/X" and layer in layers else "var"])
+    types = _feature_types(genes)
+    if layer not in layers and not feature_type and layer in types:
         layer, feature_type = "X", layer
-
-    matrix = root[places[choose(layers, layer, "layer", "matrix")]]
-    if isinstance(stored := matrix if hasattr(matrix, "shape") else matrix["data"], h5py.Dataset):
-        check_readable(stored)
 
     # scanpy indexes genes by symbol and keeps the identifiers in `gene_ids`; CELLxGENE indexes
     # them by identifier and keeps the symbols in `feature_name`.
-    identifiers = _names(genes, "gene_ids")
-    source = _matrix_source(matrix).annotated(
+    identifiers = genes.get("gene_ids", genes.index)
+    source = _matrix_source(root[places[choose(layers, layer, "layer", "matrix")]]).annotated(
         single_cell=True,
-        sample_names=_names(observations),
-        feature_names=identifiers if len(set(identifiers)) == len(identifiers) else _names(genes),
-        feature_labels=_names(genes, "feature_name"),
+        sample_names=_names(_read(cells[cells.attrs["_index"]])),
+        feature_names=_names(identifiers if identifiers.is_unique else genes.index),
+        feature_labels=_names(genes.get("feature_name", genes.index)),
     )
-    types = _feature_types(genes)
+    has_raw = options.layer is None and "raw" in layers
+    if has_raw and not _holds_counts(root["X"]) and _holds_counts(root[places["raw"]]):
+        cause = "its X has been normalized, and its raw holds counts"
+        source = source.warned(FileAdvice(cause, "to fit counts, set {layer} to 'raw'"))
     if feature_type:
         return of_type(source, types, feature_type)
     if len(found := dict.fromkeys(types)) > 1:
@@ -99,22 +97,24 @@ def _is_matrix(element: Any) -> bool:
     return element.attrs.get("encoding-type") != "null"
 
 
-def _names(table: Any, column: str | None = None) -> Names:
-    """Return a column where the table has it, and otherwise the index."""
-    if column is not None and column in table:
-        return tuple(map(str, _read(table)[column]))
-    return tuple(map(str, _read(table[table.attrs["_index"]])))
+def _holds_counts(matrix: Any) -> bool:
+    first = matrix[:100] if hasattr(matrix, "shape") else matrix["data"][:100_000]
+    return not ((first < 0) | (first % 1 > 0)).any()
 
 
-def _feature_types(genes: Any) -> Names:
+def _names(values: Iterable) -> Names:
+    return tuple(map(str, values))
+
+
+def _feature_types(genes: pd.DataFrame) -> Names:
     """Return each feature's type. CELLxGENE's `feature_type` tells only biotypes apart."""
-    if "feature_types" in genes:
-        return _names(genes, "feature_types")
-    types = _names(genes, "feature_type") if "feature_type" in genes else ()
-    return types if GENES in types else ()
+    types = _names(genes.get("feature_type", ()))
+    return _names(genes.get("feature_types", types if GENES in types else ()))
 
 
 def _matrix_source(matrix: Any) -> Source:
+    if isinstance(stored := matrix if hasattr(matrix, "shape") else matrix["data"], h5py.Dataset):
+        lazy(stored.file, stored.name)  # refuses a dataset that HDF5 cannot read
     if hasattr(matrix, "shape"):
         return array_source(LazyArray(matrix.shape, matrix.dtype, matrix.__getitem__), Options())
     n, p = map(int, matrix.attrs["shape"])

@@ -1,53 +1,46 @@
-"""A detector's frames with its masks, whose bits flag the pixels that cannot be used."""
-
-from dataclasses import replace
+"""A detector's frames: those that were written, with the masks whose bits flag bad pixels."""
 
 import numpy as np
 
-from ._dense import Index, LazyArray, array_source
-from ._source import Options, Source
+from ._dense import LazyArray, array_source, compressed, missing_unless
+from ._source import Options, Refusal, Source
 
 
 def fits(flags: tuple[int, ...], frames: tuple[int, ...]) -> bool:
     """Say whether a mask of this shape covers each frame, or each module of each frame."""
-    return (
-        2 <= len(flags) <= len(frames)
-        and flags[-2:] == frames[-2:]
-        and all(
-            own in (1, size) for own, size in zip(reversed(flags), reversed(frames), strict=False)
-        )
-    )
+    sizes = zip(reversed(flags), reversed(frames), strict=False)
+    broadcasts = len(flags) <= len(frames) and all(own in (1, size) for own, size in sizes)
+    return len(flags) >= 2 and flags[-2:] == frames[-2:] and broadcasts
 
 
-def spread(flags: LazyArray, shape: tuple[int, ...]) -> LazyArray:
-    """Return a mask with an axis, of length 1 if need be, for each axis of the frames."""
-    while len(flags.shape) < len(shape):
-        flags = flags.alone()
-    return flags
+def detector_source(
+    frames: LazyArray,
+    options: Options,
+    masks: list[LazyArray],
+    bits: int,
+    kept: np.ndarray,
+    axis: int = 0,
+) -> Source:
+    """Return the frames that are `kept` along an axis, and rule out pixels with any of the bits.
 
+    A mask that is the same for all samples becomes `mask`. Any other gives missing values.
+    """
 
-def masked_source(frames: LazyArray, masks: list[LazyArray], bits: int, options: Options) -> Source:
-    """Rule out the pixels with any of these bits: by `mask` if from all samples, or else as NaN."""
+    def good(flags: np.ndarray) -> np.ndarray:
+        return flags.astype(np.uint32) & np.uint32(bits) == 0
 
-    def usable(flags: list[LazyArray], index: Index) -> np.ndarray:
-        good = np.ones((), bool)
-        for own in flags:
-            part = tuple(i if n > 1 else slice(None) for i, n in zip(index, own.shape, strict=True))
-            good = good & (own.take(part).astype(np.uint32) & np.uint32(bits) == 0)
-        return good
-
+    if len(kept) and not kept.any():
+        raise Refusal("it holds no frames of the sample; check that the acquisition ran")
     count = 2 if options.pixels_as_samples else 1
     samples = slice(-count, None) if options.transpose else slice(count)
-    fixed = [flags for flags in masks if set(flags.shape[samples]) == {1}]
-    varying = [flags for flags in masks if flags not in fixed]
-    dtype = np.promote_types(frames.dtype, np.float32)
-
-    def take(index: Index) -> np.ndarray:
-        return np.where(usable(varying, index), frames.take(index), dtype.type(np.nan))
-
-    source = array_source(replace(frames, dtype=dtype, take=take) if varying else frames, options)
-    if not fixed:
-        return source
-    mask = usable(fixed, (slice(None),) * len(frames.shape))
-    mask = mask.squeeze(tuple(range(mask.ndim)[samples]))
-    return source.annotated(mask=np.broadcast_to(mask, source.shape[1:]).copy())
+    fixed = []
+    for flags in masks:
+        while len(flags.shape) < len(frames.shape):
+            flags = flags.alone()
+        if set(flags.shape[samples]) == {1}:
+            fixed.append(good(flags.whole()).squeeze(tuple(range(len(flags.shape))[samples])))
+        else:
+            frames = missing_unless(lambda _, flags: good(flags), frames, flags)
+    source = array_source(compressed(frames, kept, axis), options)
+    usable = [np.broadcast_to(mask, source.shape[1:]) for mask in fixed]
+    return source.annotated(mask=np.all(usable, axis=0) if usable else None)

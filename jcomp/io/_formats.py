@@ -11,8 +11,7 @@ PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm")
 TIFFS = (".tif", ".tiff")
 MATRICES = (".mtx", ".mtx.gz")
 _EXTENSIONS = {
-    "_npy": (".npy",),
-    "_npz": (".npz",),
+    "_numpy": (".npy", ".npz"),
     "_matlab": (".mat",),
     "_table": tuple(
         f".{kind}{end}" for end in ("", ".gz") for kind in ("csv", "tsv", "tab", "txt")
@@ -24,10 +23,9 @@ _EXTENSIONS = {
     "_loom": (".loom",),
     "_plink": (".bed",),
     "_mrc": (".mrc", ".mrcs", ".st", ".ali", ".rec", ".map"),
-    "_tiff": TIFFS,
-    "_pictures": PICTURES,
+    "_pictures": TIFFS + PICTURES,
 }
-STACKS = _EXTENSIONS["_mrc"] + _EXTENSIONS["_npy"] + _EXTENSIONS["_hdf5"]
+STACKS = _EXTENSIONS["_mrc"] + (".npy",) + _EXTENSIONS["_hdf5"]
 
 
 def open_source(path: Path, options: Options) -> AbstractContextManager[Source]:

@@ -18,20 +18,15 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
     """Open the main matrix, or a layer."""
     options.allow("a Loom file", "layer")
     with open_hdf5(path) as file:
-        layers = ({"X": file["matrix"]} if "matrix" in file else {}) | dict(file.get("layers", {}))
-        warnings: list[str] = []
-        matrix = lazy(layers[choose(layers, options.layer or "X", "layer", "matrix")], warnings)
+        layers = {"X": "matrix"} if "matrix" in file else {}
+        layers |= {name: f"layers/{name}" for name in file.get("layers", ())}
+        matrix = lazy(file, layers[choose(layers, options.layer or "X", "layer", "matrix")])
         symbols = _names(file, "row_attrs", "Gene", "var_names")
-        identifiers = _names(file, "row_attrs", "Accession", "gene_ids")
-        yield (
-            array_source(matrix, Options(transpose=True))
-            .warned(*warnings)
-            .annotated(
-                single_cell=True,
-                sample_names=_names(file, "col_attrs", "CellID", "obs_names"),
-                feature_names=identifiers or symbols,
-                feature_labels=symbols,
-            )
+        yield array_source(matrix, Options(transpose=True)).annotated(
+            single_cell=True,
+            sample_names=_names(file, "col_attrs", "CellID", "obs_names"),
+            feature_names=_names(file, "row_attrs", "Accession", "gene_ids") or symbols,
+            feature_labels=symbols,
         )
 
 

@@ -1,5 +1,6 @@
-"""HyperSpy's and EMD files, by RosettaSciIO. The axes that a file navigates hold the samples."""
+"""HyperSpy's and EMD files, by RosettaSciIO. Their navigation axes hold the samples."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,38 +12,43 @@ import numpy as np
 
 from . import _hdf5
 from ._dense import ARRAY_OPTIONS, LazyArray, array_source, choose_array, stack_source
-from ._hdf5_arrays import open_hdf5, text_of
+from ._hdf5_arrays import open_hdf5
 from ._source import Options, Source, require
 
 _AXIS_NAMES = {"x": "x", "width": "x", "y": "y", "height": "y", "z": "z", "time": "time"}
+_SCAN_AXIS = re.compile(r"(r|scan)[_ ]?[xy]", re.IGNORECASE)
+_KEPT_IN_ORDER = re.compile(r"(?:.*/)?([^/]+)/(?:dim0|datacube)")
 
 
 @contextmanager
 def open_source(path: Path, options: Options) -> Iterator[Source]:
     """Open one of a file's signals."""
     with open_hdf5(path) as file:
-        bare = not file.attrs and not any(key.lower().startswith("version") for key in _keys(file))
-        # RosettaSciIO reverses the axes of early EMD files, as only HyperSpy's own need.
-        reverse = text_of(file, "version_minor") in (["1"], ["2"]) and "signals" not in file
-        has_signals = path.suffix.lower() == ".hspy" or "Version" in file
+        keys = [*file, *(key for item in file.values() if item for key in item.attrs)]
+        bare = not file.attrs and not any(key.lower().startswith("version") for key in keys)
+        is_berkeley = path.suffix.lower() == ".emd" and "Version" not in file
+        if "Data/SpectrumImage" in file:
+            require("sparse", "'rosettasciio[eds-stream]'")  # for Velox's EDS maps
+        file.visit((paths := list[str]()).append)
     if bare:
         with _hdf5.open_source(path, options) as source:
             yield source.warned("it lacks its format's metadata, and is read as plain HDF5")
         return
     with ExitStack() as stack:
-        signal = _chosen(_load(path, stack), options.dataset)
-        data, axes = signal["data"], signal["axes"]
-        data, axes = (data.T, axes[::-1]) if reverse else (data, axes)
-        if has_signals or any(axis.get("navigate") for axis in axes):
+        title, data, axes = _chosen(_load(path, stack), options.dataset)
+        # RosettaSciIO reverses most arrays of a Berkeley EMD file, which only HyperSpy's need.
+        in_order = (_KEPT_IN_ORDER.fullmatch(own.replace("_depth", "")) for own in paths)
+        if is_berkeley and "signals" not in paths and title not in {m[1] for m in in_order if m}:
+            data, axes = data.T, axes[::-1]
+        scan = all(_SCAN_AXIS.fullmatch(str(axis.get("name"))) for axis in axes[:2])
+        if is_berkeley and data.ndim == 4 and (scan or "datacube" in title):  # 4D-STEM
+            axes = [axis | {"navigate": number < 2} for number, axis in enumerate(axes)]
+        if not is_berkeley or any(axis.get("navigate") for axis in axes):
             options.allow("a file that names its samples' axes", "dataset", "pixels_as_samples")
             yield _navigated(data, axes, options)
         else:
             options.allow("an EMD file", "dataset", *ARRAY_OPTIONS)
             yield array_source(_lazy(data, axes), options)
-
-
-def _keys(file: h5py.File) -> list[str]:
-    return [*file, *(key for item in file.values() if item for key in item.attrs)]
 
 
 def _load(path: Path, stack: ExitStack) -> list[dict[str, Any]]:
@@ -57,14 +63,15 @@ def _load(path: Path, stack: ExitStack) -> list[dict[str, Any]]:
     return [signal for signal in signals if "data" in signal]
 
 
-def _chosen(signals: list[dict[str, Any]], chosen: str | None) -> dict[str, Any]:
+def _chosen(signals: list[dict[str, Any]], chosen: str | None) -> tuple[str, Any, list[dict]]:
     """Signals go by their titles, and by their number too where a title is empty or repeats."""
     titles = [signal["metadata"].get("General", {}).get("title", "") for signal in signals]
     named = {
-        title if title and titles.count(title) == 1 else f"{title} {number}".strip(): signal
-        for number, (title, signal) in enumerate(zip(titles, signals, strict=True), 1)
+        title if title and titles.count(title) == 1 else f"{title} {number + 1}".strip(): number
+        for number, title in enumerate(titles)
     }
-    return named[choose_array({name: own["data"].shape for name, own in named.items()}, chosen)]
+    k = named[choose_array({name: signals[k]["data"].shape for name, k in named.items()}, chosen)]
+    return titles[k], signals[k]["data"], signals[k]["axes"]
 
 
 def _navigated(data: Any, axes: list[dict[str, Any]], options: Options) -> Source:

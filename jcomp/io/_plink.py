@@ -22,7 +22,9 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
     open_bed = require("bed_reader", "bed-reader").open_bed
     fam, bim = _companion(path, ".fam"), _companion(path, ".bim")
     families, people, _, _, sexes, _ = _columns(fam)
-    chromosomes, identifiers, _, positions, counted, others = _columns(bim)
+    chromosomes, identifiers, _, positions, *alleles = _columns(bim)
+    # An allele that nobody has is "0" in PLINK 1, and "." in PLINK 2.
+    counted, others = (["0" if name == "." else name for name in own] for own in alleles)
     n, p = len(people), len(identifiers)
     with path.open("rb") as file:
         lines, length = (n, p) if file.read(3)[2:] == b"\0" else (p, n)  # old files go by person

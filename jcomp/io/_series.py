@@ -1,26 +1,29 @@
 """Files that are numbered in a series, each with many frames, as one movie."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from . import _formats
+from ._dense import pieces
 from ._source import FileAdvice, Options, Refusal, Source, listed
 
+T = TypeVar("T")
 
-@contextmanager
-def open_source(path: Path, options: Options) -> Iterator[Source]:
+
+def open_source(path: Path, options: Options) -> AbstractContextManager[Source]:
     """Open a folder of stacks."""
     files = _formats.files_in(path, _formats.STACKS)
     if not is_numbered(files):
         names = listed([file.name for file in files])
         raise Refusal(f"its files, {names}, are not numbered in one series; name one of them")
-    with joined(files, options) as source:
-        yield source
+    return open_files(files, options)
 
 
 def is_numbered(files: list[Path]) -> bool:
@@ -29,36 +32,22 @@ def is_numbered(files: list[Path]) -> bool:
 
 
 @contextmanager
-def joined(files: list[Path], options: Options) -> Iterator[Source]:
-    """Read each file after the last, with one of them open at a time."""
+def open_files(files: list[Path], options: Options) -> Iterator[Source]:
+    """Concatenate the frames of some files."""
     options.allow("a series of files", "dataset", "transpose")
-    parts = []
-    for file in files:
-        with _opened(file, options) as part:
-            parts.append(part)
-        if len(part.shape) < 3:
-            raise Refusal(f"{file.name} is not a stack of images; name the file with the data")
-        if part.shape[1:] != parts[0].shape[1:]:
-            raise Refusal(
-                f"its images differ in size: {files[0].name} has {parts[0].shape[1:]} and "
-                f"{file.name} has {part.shape[1:]}; crop them to one size"
-            )
-    starts = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
-    current: dict[Path, Source] = {}
+    with one_at_a_time(lambda file: _formats.open_source(file, options)) as opened:
+        parts = list(map(opened, files))
+        for file, part in zip(files, parts, strict=True):
+            if len(part.shape) < 3:
+                raise Refusal(f"{file.name} is not a stack of images; name the file with the data")
+        check_sizes(files, [part.shape[1:] for part in parts])
+        starts = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
 
-    def rows(first: int, last: int) -> np.ndarray:
-        pieces = []
-        for file, start, stop in zip(files, starts, starts[1:], strict=False):
-            if start < last and first < stop:
-                if file not in current:
-                    held.close()
-                    current.clear()
-                    current[file] = held.enter_context(_opened(file, options))
-                pieces.append(current[file].rows(max(first - start, 0), min(last, stop) - start))
-        return np.concatenate(pieces)
+        def rows(first: int, last: int) -> np.ndarray:
+            ranges = pieces(starts, first, last)
+            return np.concatenate([opened(files[k]).rows(start, stop) for k, start, stop in ranges])
 
-    warnings = dict.fromkeys(text for part in parts for text in part.annotations.warnings)
-    with ExitStack() as held:
+        warnings = dict.fromkeys(text for part in parts for text in part.annotations.warnings)
         yield Source(
             shape=(starts[-1], *parts[0].shape[1:]),
             nbytes=sum(part.nbytes for part in parts),
@@ -67,14 +56,38 @@ def joined(files: list[Path], options: Options) -> Iterator[Source]:
         )
 
 
+def check_sizes(files: list[Path], shapes: list[tuple[int, ...]]) -> None:
+    """Refuse files whose images differ in size."""
+    for file, shape in zip(files, shapes, strict=True):
+        if shape != shapes[0]:
+            raise Refusal(
+                f"its images differ in size: {files[0].name} has {shapes[0]} and {file.name} has "
+                f"{shape}; crop them to one size"
+            )
+
+
 @contextmanager
-def _opened(file: Path, options: Options) -> Iterator[Source]:
-    """Say which of the files is at fault, if one cannot be opened."""
-    with ExitStack() as stack:
-        try:
-            source = stack.enter_context(_formats.open_source(file, options))
-        except Refusal as error:
-            raise Refusal(FileAdvice.about(file.name, error.args[0])) from None
-        except (OSError, ValueError, IndexError) as error:
-            raise Refusal(f"{file.name} is truncated or damaged; replace or remove it") from error
-        yield source
+def one_at_a_time(
+    opener: Callable[[Path], AbstractContextManager[T]],
+) -> Iterator[Callable[[Path], T]]:
+    """Yield a function that opens a file, and closes the one that it opened before."""
+
+    @lru_cache(maxsize=1)
+    def opened(file: Path) -> T:
+        held.close()
+        with naming(file):
+            return held.enter_context(opener(file))
+
+    with ExitStack() as held:
+        yield opened
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """Say which of a folder's files is at fault."""
+    try:
+        yield
+    except Refusal as error:
+        raise Refusal(FileAdvice.about(file.name, error.args[0])) from None
+    except (OSError, ValueError, IndexError) as error:
+        raise Refusal(f"{file.name} is truncated or damaged; replace or remove it") from error

@@ -14,6 +14,14 @@ from typing import Any, Self
 from .._base.advice import Advice, literal
 from ._datasets import Annotations, Values
 
+_EXTRAS = {
+    "anndata": "anndata",
+    "plink": "bed-reader",
+    "mrc": "mrcfile starfile",
+    "microscopy": "rosettasciio 'rosettasciio[eds-stream]'",
+    "compression": "hdf5plugin imagecodecs",
+}
+
 
 class FileAdvice(Advice):
     """Advice as a clause that can follow a file's name."""
@@ -115,8 +123,11 @@ def listed(names: Collection[str], most: int = 4) -> str:
 
 
 def require(module: str, package: str) -> ModuleType:
-    """Import the library of an optional format."""
+    """Import the library of an optional format, or name the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"this format needs {package}; run `pip install {package}`") from error
+        extra = next((extra for extra, own in _EXTRAS.items() if package in own.split()), "formats")
+        raise ImportError(
+            f"it needs the extra `jcomp[{extra}]`; install that, or run `pip install {package}`"
+        ) from error

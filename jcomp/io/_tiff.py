@@ -1,70 +1,48 @@
 """TIFF stacks, with the meaning of their axes. An OME-TIFF can go on in other files."""
 
-import importlib.util
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
-from ._dense import LazyArray, joined, mapped, stack_source, stacked
-from ._source import FileAdvice, Options, Refusal, Source
+from ._dense import LazyArray, elementwise, joined, mapped, stack_source, stacked
+from ._source import FileAdvice, Options, Refusal, Source, require
 
 _AXIS_LETTERS = {"X": "x", "Y": "y", "Z": "z", "T": "time"} | dict.fromkeys("CSE", "channel")
 _BUILT_IN = {1, 8, 32773, 32946, 34925}  # the compressions that tifffile decodes by itself
+_STRAIGHT_LINE, _UNCALIBRATED = 0, 20  # ImageJ's calibration functions
 
 
 @contextmanager
-def open_source(path: Path, options: Options) -> Iterator[Source]:
-    """Open a TIFF file's images."""
-    options.allow("a TIFF file", "pixels_as_samples")
-    with TiffFile(path) as file:
+def open_tiff(path: Path) -> Iterator[TiffFile]:
+    """Open a file, unless it is truncated or its compression needs a missing library."""
+    with TiffFile(path, is_scanimage=False) as file:  # or it guesses the pages, and can lose one
         if not _is_complete(file):
             raise Refusal("it is truncated: some of its pages are missing; copy or export it again")
-        own = [series for series in file.series if Path(file.filehandle.path) in files_of(series)]
-        yield series_source(file, own or file.series, options)
+        page = file.pages.first
+        whole_bytes = page.bitspersample in (1, 8, 16, 32, 64)
+        if page.compression not in _BUILT_IN or page.predictor > 2 or not whole_bytes:
+            require("imagecodecs", "imagecodecs")
+        yield file
 
 
 def series_source(file: TiffFile, found: list[TiffPageSeries], options: Options) -> Source:
     """Return some series of a file, one after another."""
-    check_codec(file)
     if any(page is None for series in found for page in _linked(series)):
-        raise Refusal(
-            "some of its images are in files that are missing; put the whole set together"
-        )
+        raise Refusal("some of its images are in files that are missing; put them together")
     if options.pixels_as_samples and found[0].axes.endswith("S"):
         cause = "{pixels_as_samples} needs a stack of grey images, and these have colour"
         raise Refusal(FileAdvice(cause))
-    warnings: list[str] = []
     if len(found) == 1:
-        images = _only_series(found[0], options, warnings)
-    elif any(
-        len(series.shape) > 3 or "C" in series.axes or series.is_multifile for series in found
-    ):
-        images = joined([_stack(series, _sample_axis(series, warnings)) for series in found])
-    else:
-        images = _page_by_page(file)
-    return stack_source(images, options).warned(*dict.fromkeys(warnings))
-
-
-def check_codec(file: TiffFile) -> None:
-    """Name the library that a file's pixels need, before any is read."""
-    page = file.pages.first
-    plain = (
-        page.compression in _BUILT_IN
-        and page.predictor < 3
-        and page.bitspersample in (1, 8, 16, 32, 64)
-    )
-    if not plain and importlib.util.find_spec("imagecodecs") is None:
-        raise ImportError("its compression needs imagecodecs; run `pip install imagecodecs`")
-
-
-def meanings(axes: str) -> tuple[str | None, ...]:
-    """Return the words for tifffile's letters."""
-    return tuple(map(_AXIS_LETTERS.get, axes))
+        return stack_source(_only_series(found[0], options), options)
+    if any(len(own.shape) > 3 or "C" in own.axes or own.is_multifile for own in found):
+        return stack_source(joined([_samples_first(series) for series in found]), options)
+    return stack_source(_page_by_page(file), options)
 
 
 def holds_frames(file: TiffFile) -> bool:
@@ -74,15 +52,15 @@ def holds_frames(file: TiffFile) -> bool:
     return not first.is_multifile and (several or any(letter in "TIQ" for letter in first.axes))
 
 
-def files_of(series: TiffPageSeries) -> set[Path]:
-    """Return the files that hold a series' pages."""
-    holders = [page.parent for page in _linked(series) if page] or [series.keyframe.parent]
-    return {Path(holder.filehandle.path) for holder in holders}
+def files_of(*found: TiffPageSeries) -> set[Path]:
+    """Return the files that hold the pages of some series."""
+    pages = (page for series in found for page in _linked(series) or [series.keyframe] if page)
+    return {Path(page.parent.filehandle.path) for page in pages}
 
 
-def file_of_each_sample(found: list[TiffPageSeries], samples: int) -> tuple[str, ...] | None:
+def file_of_each_sample(file: TiffFile, samples: int) -> tuple[str, ...] | None:
     """Return the files' names in the order of their pages, if there is one for each sample."""
-    names = {page.parent.filename: None for series in found for page in _linked(series) if page}
+    names = {page.parent.filename: None for own in file.series for page in _linked(own) if page}
     return tuple(names) if len(names) == samples else None
 
 
@@ -101,56 +79,61 @@ def _is_complete(file: TiffFile) -> bool:
     return (file.imagej_metadata or {}).get("images", 1) == 1 or file.series[0].kind != "generic"
 
 
-def _only_series(series: TiffPageSeries, options: Options, warnings: list[str]) -> LazyArray:
+def _only_series(series: TiffPageSeries, options: Options) -> LazyArray:
     """The channels or planes of a lone image are a stack, unless they are its colours."""
-    if series.axes == "SYX" and series.keyframe.photometric == PHOTOMETRIC.RGB:
-        by_chance = series.kind == "shaped"  # tifffile saves any three or four images in this way
-        colours = not (options.pixels_as_samples or (by_chance and series.dtype != np.uint8))
-        if by_chance and not options.pixels_as_samples:
-            reading = "one colour image" if colours else "a stack"
-            warnings.append(
-                f"its {series.shape[0]} planes could be colours or a stack, and are read as "
-                f"{reading}; save a stack as photometric='minisblack', and colours last"
-            )
-        if colours:
-            return _stack(series, None).moved(1, 3)
-    axis = _sample_axis(series, warnings)
-    return _stack(series, 0 if axis is None and series.axes[0] != "Y" else axis)
+    if series.axes != "SYX" or series.keyframe.photometric != PHOTOMETRIC.RGB:
+        return _samples_first(series, otherwise=None if series.axes[0] == "Y" else 0)
+    planes = array_of(series)
+    if options.pixels_as_samples:
+        return planes
+    if series.kind != "shaped":
+        return planes.alone().moved(1, 3)
+    # By default, tifffile saves any three or four images as colours.
+    colours = series.dtype == np.uint8
+    return (planes.alone().moved(1, 3) if colours else planes).warned(
+        f"its {series.shape[0]} planes could be colours or a stack, and are read as "
+        f"{'one colour image' if colours else 'a stack'}; save a stack as "
+        "photometric='minisblack', and colours last"
+    )
 
 
-def _sample_axis(series: TiffPageSeries, warnings: list[str]) -> int | None:
-    """Return time, or else the outermost axis that is neither channels nor the image's own."""
-    free = [axis for axis, letter in enumerate(series.axes[:-2]) if letter not in "CSEY"]
-    axis = series.axes.index("T") if "T" in series.axes else free[0] if free else None
-    if axis:
-        along = series.axes[axis]
-        warnings.append(
-            f"its axes are {series.axes}, and its samples lie on {along}, not the first"
-        )
-    return axis
+def _samples_first(series: TiffPageSeries, otherwise: int | None = None) -> LazyArray:
+    """Put time first, or else the outermost axis that is neither channels nor the image's own."""
+    array, letters = array_of(series), series.axes
+    free = (axis for axis, letter in enumerate(letters[:-2]) if letter not in "CSEY")
+    axis = letters.index("T") if "T" in letters else next(free, otherwise)
+    if not axis:
+        return array.alone() if axis is None else array
+    warning = f"its axes are {letters}, and its samples lie on {letters[axis]}, not the first"
+    return array.moved(axis, 0).warned(warning)
 
 
-def _stack(series: TiffPageSeries, axis: int | None) -> LazyArray:
-    """Return a series with this axis first; or with none, as one sample."""
+def array_of(series: TiffPageSeries) -> LazyArray:
+    """Return a series with its axes in the file's order."""
     shape, dtype, file = series.shape, series.dtype, series.keyframe.parent
     if not series.is_multifile and series.dataoffset is not None:
         path = Path(file.filehandle.path)
         array = mapped(path, series.dataoffset, shape, dtype.newbyteorder(file.byteorder))
-    elif axis is None or len(series) % math.prod(shape[: axis + 1]):  # samples share a page
-        array = LazyArray(shape, dtype, lambda index: series.asarray()[index])
     else:
-        numbers, sample = (
-            np.arange(len(series)).reshape(*shape[: axis + 1], -1),
-            shape[:axis] + shape[axis + 1 :],
+        leading = max(k for k in range(len(shape)) if len(series) % math.prod(shape[:k]) == 0)
+        pages = np.arange(len(series)).reshape(math.prod(shape[:leading]), -1).tolist()
+        array = stacked(
+            lambda n: np.stack([_pixels(series[page]) for page in pages[n]]), shape, dtype, leading
         )
+    array = replace(array, axes=tuple(map(_AXIS_LETTERS.get, series.axes)))
+    return _calibrated(array, file.imagej_metadata or {}) if dtype.kind == "u" else array
 
-        def frame(number: int) -> np.ndarray:
-            pages = numbers.take(number, axis).ravel().tolist()
-            return np.stack([_pixels(series[page]) for page in pages]).reshape(sample)
 
-        array = stacked(frame, (shape[axis], *sample), dtype).moved(0, axis)
-    array = replace(array, axes=meanings(series.axes))
-    return array.alone() if axis is None else array.moved(axis, 0)
+def _calibrated(array: LazyArray, imagej: dict[str, Any]) -> LazyArray:
+    """ImageJ stores signed 16-bit values plus 32768, with a calibration that subtracts it."""
+    function, offset, slope = imagej.get("cf", _UNCALIBRATED), imagej.get("c0"), imagej.get("c1")
+    if function == _STRAIGHT_LINE and offset is not None and slope is not None:
+        dtype = np.int16 if (offset, slope) == (-32768, 1) else np.float32
+        return elementwise(lambda values: offset + float(slope) * values, dtype, array)
+    warning = (
+        "its ImageJ calibration is not linear, and is not applied; convert it to 32 bits there"
+    )
+    return array if function == _UNCALIBRATED else array.warned(warning)
 
 
 def _pixels(page: TiffPage | TiffFrame | None) -> np.ndarray:
@@ -175,4 +158,4 @@ def _page_by_page(file: TiffFile) -> LazyArray:
     images = stacked(
         lambda number: file.pages[number].asarray(), (len(file.pages), *first.shape), dtype
     )
-    return replace(images, axes=(None, *meanings(first.axes)))
+    return replace(images, axes=(None, *map(_AXIS_LETTERS.get, first.axes)))

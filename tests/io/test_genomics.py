@@ -102,6 +102,17 @@ def test_h5ad_layers(tmp_path):
     assert_reads(path.rename(tmp_path / "a.h5"), COUNTS[:, :4])
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_h5ad_points_to_the_counts_behind_normalized_values(tmp_path, form):
+    cells = anndata.AnnData(form(np.log1p(COUNTS)))
+    cells.raw = anndata.AnnData(form(COUNTS), var={"gene_ids": pd.Categorical(IDS)})
+    cells.write_h5ad(tmp_path / "a.h5ad")
+    with warns("its raw holds counts; to fit counts, set `layer` to 'raw'"):
+        assert_reads(tmp_path / "a.h5ad", np.log1p(COUNTS))
+    assert not assert_reads(tmp_path / "a.h5ad", np.log1p(COUNTS), layer="X").warnings
+    assert assert_reads_and_streams(tmp_path / "a.h5ad", COUNTS, layer="raw").feature_names == IDS
+
+
 def test_plink_names_carry_the_counted_allele(tmp_path):
     genotypes = np.where(COUNTS > 2, np.nan, COUNTS)
     properties = {

@@ -1,5 +1,8 @@
 """Plain HDF5, virtual datasets, NeXus and CXI."""
 
+import subprocess
+import sys
+
 import h5py
 import hdf5plugin
 import numpy as np
@@ -130,13 +133,100 @@ def test_a_virtual_dataset_needs_all_its_sources(virtual, tmp_path):
     assert_refused(virtual, "x in q.h5, which is missing", io.stream)
 
 
-def test_values_of_a_virtual_dataset_without_a_source_get_a_warning(tmp_path):
+def test_a_virtual_dataset_s_gaps_are_missing_and_its_unmapped_frames_left_out(tmp_path):
+    expected = np.insert(IMAGES.astype(float), 3, np.nan, axis=1)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        layout = h5py.VirtualLayout((9, 6, 5), IMAGES.dtype)
-        layout[:7] = h5py.VirtualSource(file.create_dataset("x", data=IMAGES))
+        layout = h5py.VirtualLayout((9, 7, 5), IMAGES.dtype)
+        modules = h5py.VirtualSource(file.create_dataset("x", data=IMAGES))
+        layout[:7, :3], layout[:7, 4:] = modules[:, :3], modules[:, 3:]
         file.create_virtual_dataset("padded", layout)
-    with warns("60 values of the virtual dataset /padded have no source"):
-        io.read(tmp_path / "a.h5", dataset="padded")
+    with warns("2 of its 9 frames were never written"), warns("are missing values"):
+        assert_reads_and_streams(tmp_path / "a.h5", expected, dataset="padded")
+
+
+def test_a_virtual_dataset_whose_writers_took_turns_and_stopped_early(tmp_path):
+    layout = h5py.VirtualLayout((12, 6, 5), IMAGES.dtype)
+    for turn in 0, 1:
+        with h5py.File(tmp_path / f"{turn}.h5", "w") as file:
+            part = file.create_dataset("x", (6, 6, 5), "u1", chunks=(1, 6, 5))
+            part[: 4 - turn] = IMAGES[turn::2]
+            layout[turn::2] = h5py.VirtualSource(part)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("frames", layout)
+    with warns("5 of its 12 frames were never written"):
+        assert_reads_and_streams(tmp_path / "a.h5", IMAGES)
+
+
+@pytest.mark.parametrize("chunks", [(1, 6, 5), (5, 6, 5), (3, 4, 2)])
+@pytest.mark.parametrize("fill", [0, 255])
+def test_frames_after_an_early_stop_are_not_samples(tmp_path, chunks, fill):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (20, 6, 5), "u1", chunks=chunks, fillvalue=fill)[:7] = IMAGES
+        last = file.create_dataset("y", (6, 5, 20), "u1", chunks=(*chunks[1:], chunks[0]))
+        last[..., :7] = np.moveaxis(IMAGES, 0, -1)
+    for options in {"dataset": "x"}, {"dataset": "y", "transpose": True}:
+        with warns("13 of its 20 frames were never written"):
+            data = assert_reads_and_streams(tmp_path / "a.h5", IMAGES, **options)
+        assert data.values.dtype == np.uint8
+
+
+def test_a_dropped_frame_goes_with_its_mask_and_a_dark_one_stays(tmp_path):
+    frames, flags = IMAGES * (np.arange(7) != 1)[:, None, None], np.zeros(IMAGES.shape, "u1")
+    expected = frames.astype(float)
+    flags[5, 0, 0], expected[5, 0, 0] = 1, np.nan
+    with h5py.File(tmp_path / "a.cxi", "w") as file:
+        data = file.create_dataset("entry_1/data_1/data", IMAGES.shape, "u1", chunks=(1, 6, 5))
+        data[:2], data[3:], file["entry_1/data_1/mask"] = frames[:2], frames[3:], flags
+    with warns("1 of its 7 frames"):
+        assert_reads_and_streams(tmp_path / "a.cxi", np.delete(expected, 2, axis=0))
+
+
+def test_a_scan_that_stopped_within_a_row_keeps_its_grid(tmp_path):
+    expected = IMAGES[:3].astype(float)
+    expected[2, 4:] = np.nan
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        data = file.create_dataset("x", IMAGES.shape, "u1", chunks=(1, 1, 5))
+        data[:2], data[2, :4] = IMAGES[:2], IMAGES[2, :4]
+    with warns("never written"):
+        data = assert_reads_and_streams(
+            tmp_path / "a.h5", expected.reshape(18, 5), pixels_as_samples=True
+        )
+    assert data.grid == (3, 6)
+
+
+def test_a_contiguous_dataset_cannot_say_where_it_stopped(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (9, 6, 5), "u1")
+    assert_refused(tmp_path / "a.h5", "holds no frames")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["x"][:7] = IMAGES
+    with warns("its last frame is blank"):
+        assert io.read(tmp_path / "a.h5").shape == (9, 6, 5)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on open files")
+@pytest.mark.parametrize("link", ["external", "virtual", "both"])
+def test_a_run_of_more_files_than_may_be_open(tmp_path, link):
+    layout = h5py.VirtualLayout((300, 2, 2), "u2")
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        for number in range(1, 301):
+            write_part(tmp_path / f"{number}.h5", np.full((1, 2, 2), number, "u2"))
+            name = f"entry/data/data_{number:06}"
+            if link != "virtual":
+                file[name] = h5py.ExternalLink(f"{number}.h5", "x")
+            place = (f"{number}.h5", "x") if link == "virtual" else (".", name)
+            layout[number - 1] = h5py.VirtualSource(*place, (1, 2, 2))
+        if link != "external":
+            file.create_virtual_dataset("entry/data/data", layout).parent.attrs["signal"] = "data"
+    script = """
+import resource, numpy as np
+from jcomp import io
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+for values in io.read("master.h5").values, np.concatenate(list(io.stream("master.h5")())):
+    assert values[:, 1, 1].tolist() == list(range(1, 301))
+"""
+    script = script.replace('"master.h5"', repr(str(tmp_path / "master.h5")))
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_an_eiger_run_is_its_files_in_order_with_the_master_s_mask(tmp_path):
@@ -145,16 +235,94 @@ def test_an_eiger_run_is_its_files_in_order_with_the_master_s_mask(tmp_path):
     with h5py.File(master := tmp_path / "master.h5", "w") as file:
         file["entry/instrument/detector/detectorSpecific/pixel_mask"] = flags
         file["entry/instrument/detector/detectorSpecific/flatfield"] = np.ones((6, 5))
+        module = file.create_group("entry/instrument/detector/detectorSpecific/detectorModule_000")
+        module.update(pixel_mask=flags[:2], countrate_correction_count_cutoff=1000)
         for number, part in enumerate(np.split(frames, [2, 6]), 1):
             write_part(tmp_path / f"{number}.h5", part)
             file[f"entry/data/data_{number:06}"] = h5py.ExternalLink(f"{number}.h5", "x")
-    np.testing.assert_array_equal(assert_reads_and_streams(master, frames).mask, flags != 1)
+    expected = np.where(flags == 1, np.nan, frames)
+    np.testing.assert_array_equal(assert_reads_and_streams(master, expected).mask, flags != 1)
     with warns("is one of 3 parts of a run"):
         assert io.read(master, dataset="entry/data/data_000001").shape == (2, 6, 5)
-    with warns("5 values of its first sample are 4294967295"):
-        io.read(tmp_path / "2.h5")
+    assert_reads_and_streams(tmp_path / "2.h5", expected[2:6])
+    write_part(tmp_path / "camera.h5", frames.astype("u2"))
+    with warns("its first frame holds 65535"):
+        assert_reads_and_streams(tmp_path / "camera.h5", frames.astype("u2"))
     (tmp_path / "2.h5").unlink()
     assert_refused(master, "link to 2.h5, which is missing")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i4"])
+def test_an_eiger_s_codes_are_missing_even_without_its_master(tmp_path, dtype):
+    frames, expected = (IMAGES // 2).astype(dtype), (IMAGES // 2).astype(float)
+    frames[3, 1, :2], expected[3, 1, :2] = np.array([-1, -2]).astype(dtype), np.nan
+    write_part(tmp_path / "run_data_000002.h5", frames, "entry/data/data")
+    with warns("read the master file"):
+        assert_reads_and_streams(tmp_path / "run_data_000002.h5", expected)
+
+
+@pytest.mark.parametrize(
+    ("fields", "lowest", "highest"),
+    [
+        ({"saturation_value": 200, "underload_value": [33]}, 33, 200),
+        ({"detectorSpecific/countrate_correction_count_cutoff": 120}, 0, 120),
+        ({"saturation_value": 10**6, "bit_depth_image": 7}, 0, 125),
+    ],
+)
+def test_values_beyond_a_detector_s_limits_are_missing(tmp_path, fields, lowest, highest):
+    with h5py.File(tmp_path / "a.nxs", "w") as file:
+        file["entry/data/data"] = IMAGES.astype("u4")
+        file.create_group("entry/instrument/detector").update(fields)
+    expected = np.where((lowest <= IMAGES) & (highest >= IMAGES), IMAGES, np.nan)
+    assert assert_reads_and_streams(tmp_path / "a.nxs", expected).values.dtype == np.float32
+
+
+def test_the_limits_of_another_detector_do_not_apply(tmp_path):
+    with h5py.File(tmp_path / "a.nxs", "w") as file:
+        file["e/i/camera/data"], file["e/i/eiger/saturation_value"] = IMAGES, 5
+        file["e/i/camera"].attrs["NX_class"] = "NXdetector"
+    assert not assert_reads_and_streams(tmp_path / "a.nxs", IMAGES).warnings
+
+
+@pytest.mark.parametrize("prefix", ["counts_", ""])
+@pytest.mark.parametrize("shape", [(), (1,), (6, 5), (7,), (7, 1), (7, 6, 5)])
+def test_nexus_offset_comes_before_its_scaling_factor(tmp_path, prefix, shape):
+    pedestal = np.random.default_rng(3).integers(300, 500, shape)
+    aligned = pedestal.reshape(7, 1, 1) if shape in ((7,), (7, 1)) else pedestal
+    with h5py.File(tmp_path / "a.nxs", "w") as file:
+        group = file.create_group("entry/data")
+        group.attrs.update(NX_class="NXdata", signal="counts")
+        group["counts"] = (10 * IMAGES.astype(int) + aligned).astype("u2")
+        group[f"{prefix}offset"], group[f"{prefix}scaling_factor"] = -pedestal, 0.1
+    assert_reads_and_streams(tmp_path / "a.nxs", IMAGES)
+
+
+def test_scaling_follows_saturation_and_belongs_to_its_own_field(tmp_path):
+    with h5py.File(tmp_path / "a.nxs", "w") as file:
+        file["e/detector/data"], file["e/detector/saturation_value"] = COUNTS, 2
+        group = file.create_group("e/plot")
+        group.attrs.update(NX_class="NXdata", signal="y", axes=["offset", "x"])
+        group.update(y=file["e/detector/data"], y_scaling_factor=4, y_errors=COUNTS)
+        group.update(offset=np.arange(7), x=np.arange(5), x_offset=10)
+    data = assert_reads_and_streams(tmp_path / "a.nxs", np.where(COUNTS > 2, np.nan, 4 * COUNTS))
+    assert data.coordinates.tolist() == [10, 11, 12, 13, 14]
+    assert_reads_and_streams(tmp_path / "a.nxs", COUNTS, dataset="e/plot/y_errors")
+    with h5py.File(tmp_path / "a.nxs", "r+") as file:
+        file["e/plot/y_offset"] = np.ones(3)
+    assert_refused(tmp_path / "a.nxs", r"its y_offset has shape \(3,\)")
+
+
+@pytest.mark.parametrize("place", ["instrument/detector", "data"])
+def test_nxtomo_s_samples_are_its_projections(tmp_path, place):
+    with h5py.File(tmp_path / "a.nx", "w") as file:
+        file["entry/instrument/detector/data"] = IMAGES
+        file["entry/data/data"] = h5py.SoftLink("/entry/instrument/detector/data")
+        file[f"entry/{place}/image_key"] = [2, 1, 0, 0, 3, 0, 0]
+    projections = IMAGES[[2, 3, 5, 6]]
+    with warns("its 3 dark, flat and invalid frames are left out"):
+        assert_reads_and_streams(tmp_path / "a.nx", projections)
+    with warns("its 3 dark"):
+        assert_reads_and_streams(tmp_path / "a.nx", np.moveaxis(projections, 2, 0), transpose=True)
 
 
 def test_nexus_default_signal_and_its_axis(tmp_path):

@@ -1,7 +1,8 @@
 """MRC and TIFF stacks, and folders of images."""
 
-import importlib.util
 import struct
+import sys
+import zlib
 
 import imageio.v3 as imageio
 import mrcfile
@@ -82,7 +83,7 @@ def test_folder_is_in_numerical_order(folder):
 
 @pytest.mark.parametrize(
     ("image", "message"),
-    [(IMAGES[0, :2], r"size.*odd.png is \(2, 5\)"), (IMAGES[0].astype("u2"), "depth.*odd.png")],
+    [(IMAGES[0, :2], r"size.*odd.png has \(2, 5\)"), (IMAGES[0].astype("u2"), "depth.*odd.png")],
 )
 def test_folder_names_the_image_that_differs(folder, image, message):
     imageio.imwrite(folder / "odd.png", image)
@@ -115,7 +116,7 @@ def test_folder_without_data(tmp_path):
 def test_lzw_needs_its_library(tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", IMAGES, compression="lzw", predictor=True)
     assert_reads_and_streams(tmp_path / "a.tif", IMAGES)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
     for path in tmp_path / "a.tif", tmp_path:
         with pytest.raises(ImportError, match="pip install imagecodecs"):
             io.read(path)
@@ -205,6 +206,47 @@ def test_a_ramp_of_false_colours_hides_counts_and_any_other_palette_is_colours(t
         image.save(tmp_path / f"{number}.png")
     with warns("palette, and are read as " + ("the numbers" if ramp else "its colours")):
         assert_reads_and_streams(tmp_path, IMAGES if ramp else palette[IMAGES])
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_imagej_s_signed_values(tmp_path, compression):
+    signed = (IMAGES.astype("i2") - 128) * 256
+    stored = (signed.astype(int) + 32768).astype("u2")
+    options = {"imagej": True, "compression": compression, "byteorder": ">"}
+    options["metadata"] = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    assert assert_reads_and_streams(tmp_path / "a.tif", signed).values.dtype == np.int16
+    (folder := tmp_path / "frames").mkdir()
+    for number, image in enumerate(stored):
+        tifffile.imwrite(folder / f"{number}.tif", image, **options)
+    assert_reads_and_streams(folder, signed)
+
+
+def test_imagej_s_other_calibrations(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, IMAGES, imagej=True, metadata={"cf": 0, "c0": -1000, "c1": 2})
+    assert_reads_and_streams(path, 2.0 * IMAGES - 1000)
+    tifffile.imwrite(path, IMAGES, imagej=True, metadata={"cf": 4, "c0": 2.0, "c1": 0.1})
+    with warns("calibration is not linear"):
+        assert_reads_and_streams(path, IMAGES)
+
+
+def write_png(path, image, colour_type):
+    """Write 16 bits a sample, as the PNG specification lays them out."""
+    header = struct.pack(">2I5B", image.shape[1], image.shape[0], 16, colour_type, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in image)
+    content = b"\x89PNG\r\n\x1a\n"
+    for chunk in b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND":
+        content += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(0, ()), (4, (2,)), (2, (3,)), (6, (4,))])
+def test_png_keeps_all_sixteen_bits(tmp_path, colour_type, channels):
+    images = np.random.default_rng(2).integers(2**16, size=(4, 6, 5, *channels))
+    for number, image in enumerate(images):
+        write_png(tmp_path / f"{number}.png", image, colour_type)
+    assert assert_reads_and_streams(tmp_path, images).axes[2:] == ("channel",) * len(channels)
 
 
 def write_mrc(path, values, *patches):

@@ -55,6 +55,38 @@ def test_berkeley_emd_keeps_the_order_of_its_axes(tmp_path):
     assert_reads_and_streams(tmp_path / "a.emd", IMAGES, dataset="movie")
 
 
+@pytest.mark.parametrize(
+    ("group", "name", "first", "axes"),
+    [
+        ("4DSTEM_experiment/data/datacubes/datacube_0", "data", 1, "R_x R_y Q_x Q_y"),
+        ("4DSTEM_experiment/data/datacubes/datacube_0", "datacube", 1, "R_x R_y Q_x Q_y"),
+        ("root/scan", "data", 0, "Rx Ry Qx Qy"),
+    ],
+    ids=["py4DSTEM 0.12", "py4DSTEM 0.5", "EMD 1.0"],
+)
+def test_4d_stem_has_a_pattern_for_each_scan_position(tmp_path, group, name, first, axes):
+    cube = np.random.default_rng(4).poisson(9, (2, 3, 4, 5))
+    with h5py.File(tmp_path / "a.emd", "w") as file:
+        data = file.create_group(group)
+        data.attrs["emd_group_type"], data[name] = 1, cube
+        file[group.split("/")[0]].attrs.update(version_major=0, version_minor=12)
+        for number, (axis, size) in enumerate(zip(axes.split(), cube.shape, strict=True), first):
+            data[f"dim{number}"] = np.arange(size)
+            data[f"dim{number}"].attrs.update(name=axis, units="[pix]")
+    for options in {}, {"pixels_as_samples": True}:
+        found = assert_reads_and_streams(tmp_path / "a.emd", cube.reshape(6, 4, 5), **options)
+        assert found.grid == (2, 3)
+
+
+def test_a_velox_eds_map_names_its_extra(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "a.emd", "w") as file:
+        file["Version"] = [b'{"format": "Velox", "version": "9"}']
+        file.create_group("Data/SpectrumImage")
+    monkeypatch.setitem(sys.modules, "sparse", None)
+    with pytest.raises(ImportError, match=r"jcomp\[microscopy\].*rosettasciio\[eds-stream\]"):
+        io.read(tmp_path / "a.emd")
+
+
 def test_the_missing_library_is_named(tmp_path, monkeypatch):
     path = write(tmp_path / "a.hspy", IMAGES, 1)
     monkeypatch.setitem(sys.modules, "rsciio.hspy", None)

@@ -69,8 +69,13 @@ def test_an_option_of_another_format_is_an_error(path):
 
 def test_the_default_limit_needs_only_the_header(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("x", (10**7, 1000, 1000), "u1", chunks=(1, 1000, 1000))
-    assert_refused(tmp_path / "a.h5", "10,000,000,000,000 bytes, over the limit of 4,294,967,296")
+        layout = h5py.VirtualLayout((10**4, 1000, 1000), "u1")
+        frames = file.create_dataset("x", data=np.ones((10, 1000, 1000), "u1"), compression="gzip")
+        for start in range(0, 10**4, 10):
+            layout[start : start + 10] = h5py.VirtualSource(frames)
+        file.create_virtual_dataset("data", layout)
+        file.attrs["signal"] = "data"
+    assert_refused(tmp_path / "a.h5", "10,000,000,000 bytes, over the limit of 4,294,967,296")
     assert_refused(tmp_path / "a.h5", "lower `batch_size`", io.stream, batch_size=10**4)
     assert next(io.stream(tmp_path / "a.h5", batch_size=2)()).shape == (2, 1000, 1000)
 
@@ -83,17 +88,17 @@ def test_missing_file_and_unknown_extension(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "module", "package"),
+    ("name", "module", "extra", "package"),
     [
-        ("a.h5ad", "anndata.io", "anndata"),
-        ("a.bed", "bed_reader", "bed-reader"),
-        ("a.mrcs", "mrcfile", "mrcfile"),
+        ("a.h5ad", "anndata.io", "anndata", "anndata"),
+        ("a.bed", "bed_reader", "plink", "bed-reader"),
+        ("a.mrcs", "mrcfile", "mrc", "mrcfile"),
     ],
 )
-def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch, name, module, package):
+def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch, name, module, extra, package):
     WRITERS[name](tmp_path / name, COUNTS)
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=f"{name}: .*`pip install {package}`"):
+    with pytest.raises(ImportError, match=rf"{name}: .*jcomp\[{extra}\].*`pip install {package}`"):
         io.read(tmp_path / name)
 
 
