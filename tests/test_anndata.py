@@ -2,6 +2,7 @@
 
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -110,6 +111,52 @@ def test_glm_keeps_the_batch_out_of_the_scores(tmp_path):
     assert (model.levels, saved.uns["pca"]["params"]["batch_key"]) == (("a", "b"), "lane")
     with pytest.raises(ValueError, match="no column 'batch', only"):
         jcomp.anndata.glm(adata, 1, batch_key="batch")
+
+
+def normalized(form=np.asarray):
+    """Return what scanpy's usual steps leave: logarithms of some genes, and all counts in raw."""
+    adata = anndata.AnnData(form(np.log1p(COUNTS)))
+    adata.raw = anndata.AnnData(form(COUNTS))
+    return adata
+
+
+def test_counts_come_from_raw_once_x_is_normalized():
+    adata = normalized()[:, np.arange(36)[:5:-1]].copy()
+    for layer in None, "raw":
+        model, _ = jcomp.anndata.epca(adata, rank=2, layer=layer, size_factors=None)
+        np.testing.assert_allclose(model.mean, COUNTS.mean(0)[:5:-1], rtol=1e-5)
+        assert (adata.varm["PCs"].shape, adata.uns["pca"]["params"]["layer"]) == ((30, 2), "raw")
+    with pytest.warns(UserWarning, match="does not fit"):
+        model, _ = jcomp.anndata.epca(adata, rank=2, layer="X", size_factors=None)
+    np.testing.assert_allclose(model.mean, adata.X.mean(0), rtol=1e-5)
+    adata.var_names = [f"other{k}" for k in range(30)]
+    with pytest.raises(ValueError, match="lack some of adata's genes"):
+        jcomp.anndata.epca(adata, rank=2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize("cells", [None, slice(10, None), np.arange(60)[:9:-1]])
+def test_a_backed_file_and_its_subsets(tmp_path, form, cells):
+    normalized(form)[:, :30].copy().write_h5ad(tmp_path / "a.h5ad")
+    whole = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    adata = whole if cells is None else whole[cells]
+    counts = COUNTS[slice(None) if cells is None else cells, :30]
+    model, _ = jcomp.anndata.epca(adata, rank=2, size_factors=None)
+    np.testing.assert_allclose(model.mean, counts.mean(0), rtol=1e-5)
+    expected = epca.scores(model, counts, in_sample=True)
+    np.testing.assert_allclose(adata.obsm["X_pca"], expected, atol=1e-3)
+    assert (adata.X.shape, whole.X.shape, whole.isbacked) == (counts.shape, (60, 30), True)
+
+
+@pytest.mark.parametrize("flags", [[True, False, None], ["True", "False", None]])
+def test_categorical_columns(adata, flags):
+    adata.var["highly_variable"] = pd.Categorical(np.repeat(flags, [30, 3, 3]))
+    adata.obs["depth"] = pd.Categorical(sizes := DEPTH.round(1))
+    model, _ = jcomp.anndata.epca(adata, rank=2, size_factors="depth")
+    expected, _ = epca.fit(
+        COUNTS, families.Poisson(), 2, size_factors=sizes, mask=np.arange(36) < 30
+    )
+    np.testing.assert_array_equal(model.components, expected.components)
 
 
 def test_genotypes_are_not_sized_by_their_totals():
