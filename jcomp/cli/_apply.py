@@ -130,6 +130,9 @@ def _columns(
         for column, name in enumerate(complements)
         if uses[name] == 1 and name not in direct and present[column] not in asked
     }
+    if complements:  # PLINK calls an allele that nobody in the file has "0"
+        known = direct.keys() | others.keys()
+        wanted = [name if name in known else f"{name.rpartition('_')[0]}_0" for name in wanted]
     columns = [direct.get(name, others.get(name, -1)) for name in wanted]
     return np.array(columns), np.array([name in others for name in wanted])
 
