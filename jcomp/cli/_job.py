@@ -50,7 +50,7 @@ def _write_arrays(folder: Path, command: Command, result: Result) -> None:
         columns |= dict(zip(("row", "column"), np.unravel_index(range(n), about.grid), strict=True))
     _write_columns(folder / "scores.csv", columns | result.columns)
     for name, stack in result.stacks.items():
-        if name == "aligned" and command.format is None:
+        if command.format == "tif" or (name == "aligned" and command.format is None):
             write_as_it_came(folder / name, stack, command, result.data)
         else:
             write_stack(folder / f"{name}.{command.format or 'npy'}", stack)

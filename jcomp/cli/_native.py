@@ -14,6 +14,7 @@ _WRITTEN_AS = {".tif": ".tif", ".tiff": ".tif", ".mrcs": ".mrcs", ".csv": ".csv"
 _WRITTEN_AS |= dict.fromkeys([".mrc", ".st", ".ali", ".rec", ".map"], ".mrc")
 _WRITTEN_AS |= dict.fromkeys([".tsv", ".tab", ".txt"], ".tsv")
 _COUNTED = {"ImageJ", "images", "frames", "slices", "channels", "hyperstack", "Labels", "shape"}
+_APPLIED = {"cf", "c0", "c1"}  # ImageJ's calibration of the values
 _CALIBRATION = ("PhysicalSize", "TimeIncrement")
 
 
@@ -28,12 +29,14 @@ def write_as_it_came(stem: Path, stack: Stack, command: Command, data: Input) ->
     stacks = [file for file, kind in kinds.items() if kind in (".tif", ".mrc", ".mrcs")]
     model = next(iter(stacks), command.file)
     kind, transpose = kinds.get(model), command.reading.transpose
-    if kind in (".csv", ".tsv"):
+    if command.format == "tif" and (kind != ".tif" or stack.grid):
+        write_stack(stem.with_suffix(".tif"), stack, **_hyperstack(data))
+    elif kind in (".csv", ".tsv"):
         write_stack(stem.with_suffix(kind), stack, transpose=transpose, invent_names=False)
     elif kind is None or stack.grid or (kind != ".tif" and "channel" in (data.about.axes or ())):
         write_stack(stem.with_suffix(".npy"), stack, transpose=transpose)
     elif kind == ".tif":
-        write_stack(stem.with_suffix(kind), stack, **_tiff_layout(model, data.shape[1:]))
+        write_stack(stem.with_suffix(kind), stack, **_tiff_layout(model, data))
     else:
         reader = importlib.import_module("mrcfile.mrcfile").MrcFile
         with warnings.catch_warnings(action="ignore"):
@@ -42,10 +45,19 @@ def write_as_it_came(stem: Path, stack: Stack, command: Command, data: Input) ->
             write_stack(stem.with_suffix(kind), stack, like=like)
 
 
-def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
+def _hyperstack(data: Input) -> dict[str, Any]:
+    """Label the axes for ImageJ, if they are in its order."""
+    axes = "".join((axis or "?")[0] for axis in data.about.axes or ()).upper()
+    known = axes in ("ZYX", "CYX", "ZCYX") and len(axes) == len(data.shape) - 1
+    options = {"imagej": True, "photometric": "minisblack", "metadata": {"axes": f"T{axes}"}}
+    return options if known else {}
+
+
+def _tiff_layout(path: Path, data: Input) -> dict[str, Any]:
     """Return the axis of a TIFF on which samples of this shape lie, and how to write its like."""
     import tifffile
 
+    shape = data.shape[1:]
     with tifffile.TiffFile(path) as file:
         page, axes, sizes = file.pages.first, file.series[0].axes, file.series[0].shape
         if sizes == shape:  # one frame a file
@@ -53,8 +65,8 @@ def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
         places = [k for k in range(len(sizes)) if sizes[:k] + sizes[k + 1 :] == shape]
         options: dict[str, Any] = {"resolution": page.resolution}
         options["resolutionunit"] = page.resolutionunit
-        if not places:
-            return options
+        if not places or file.is_scanimage:
+            return options | _hyperstack(data)
         axes = axes[:-1].replace("S", "C") + axes[-1]
         coloured = axes.endswith("S")
         options["axis"] = min(places, key=lambda k: (axes[k] != "T", axes[k] == "C"))
@@ -65,7 +77,7 @@ def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
             options["ome"], metadata = True, _calibration(tifffile.xml2dict(file.ome_metadata))
         elif file.imagej_metadata and not coloured and set(axes) <= set("TZCYX"):
             options["imagej"], metadata = True, file.imagej_metadata
-    kept = {name: value for name, value in metadata.items() if name not in _COUNTED}
+    kept = {name: value for name, value in metadata.items() if name not in _COUNTED | _APPLIED}
     return options | {"metadata": kept | {"axes": axes}}
 
 
