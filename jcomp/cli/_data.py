@@ -89,6 +89,10 @@ def open_data(command: Command) -> Input:
             return counted(stream(), stream.shape[0], f"pass {passes} over the file")
 
         data = Input(source=one_pass, shape=stream.shape, about=stream)
+    if len(data.shape) == 5:  # the fits take three axes, so each plane's channels count as channels
+        folded = (math.prod(data.shape[1:3]), *data.shape[3:])
+        data = data.map(lambda batch: batch.reshape(-1, *folded), folded)
+        data = replace(data, about=replace(data.about, axes=("channel", "y", "x")))
     return data if shape is None else as_images(data, shape)
 
 
