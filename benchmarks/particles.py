@@ -1,13 +1,10 @@
-"""TCA against RELION's 2-D classification, and its time on many large particles.
+"""`jcomp tca particles.star` beside RELION's 2-D classification. It needs RELION's programs."""
 
-RELION is Debian's package `relion`. Without it, TCA runs alone.
-"""
-
-import shutil
+import resource
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import mrcfile
 import numpy as np
@@ -15,84 +12,73 @@ import pandas as pd
 import starfile
 import tyro
 
-from benchmarks import measure
-from examples import particles
-from jcomp import io
+from benchmarks import cryoem
 
-_WIDTH = 325  # of a particle's box, in angstroms
 _RELION = (
-    "relion_refine --i in.star --o ./run --iter 25 --tau2_fudge 2 --particle_diameter 290 "
-    "--flatten_solvent --zero_mask --oversampling 1 --psi_step 12 --offset_range 5 --offset_step 2 "
-    "--norm --scale --j 2 --pool 30 --preread_images --dont_combine_weights_via_disc"
+    "relion_refine --i particles.star --o ./run --iter 25 --ctf --tau2_fudge {fudge} --K {classes} "
+    "--particle_diameter 290 --flatten_solvent --zero_mask --oversampling 1 --psi_step 12 "
+    "--offset_range 5 --offset_step 2 --norm --scale --j 2 --pool 30 --preread_images "
+    "--dont_combine_weights_via_disc --random_seed {seed}"
 )
+_JCOMP = "tca particles.star --clusters {classes} --out classes"
 
 
-def by_tca(folder: Path, clusters: int, batch_size: int | None = None) -> tuple[Any, Any]:
-    """Return each particle's cluster and angle."""
-    path = folder / "stack.mrcs"
-    stack = io.read(path).values if batch_size is None else io.stream(path, batch_size=batch_size)
-    match = particles.sort(stack, clusters)[1]
-    return np.asarray(match.cluster), np.asarray(match.angles)
+def by_jcomp(folder: Path, classes: int) -> tuple[np.ndarray, ...]:
+    """Return each particle's class, whether it is junk, and the averages."""
+    command = sys.executable, "-c", "from jcomp.cli import main; main()"
+    arguments = _JCOMP.format(classes=classes).split()
+    subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True)
+    found = pd.read_csv(folder / "classes/scores.csv")
+    averages = mrcfile.read(folder / "classes/classes.mrcs")
+    return found["cluster"].to_numpy() - 1, found["outlier"].to_numpy() > 0.5, averages
 
 
-def by_relion(folder: Path, clusters: int, seed: int) -> tuple[Any, Any]:
-    """Do the same with RELION."""
-    n, size, _ = io.stream(folder / "stack.mrcs", batch_size=1).shape
-    optics = {"rlnImagePixelSize": _WIDTH / size, "rlnImageSize": size, "rlnOpticsGroup": 1}
-    optics |= {"rlnImageDimensionality": 2, "rlnVoltage": 300, "rlnSphericalAberration": 2.7}
-    names = {"rlnImageName": [f"{k + 1:06d}@stack.mrcs" for k in range(n)], "rlnOpticsGroup": 1}
-    tables = {"optics": pd.DataFrame([optics]), "particles": pd.DataFrame(names)}
-    starfile.write(tables, folder / "in.star")
-    options = f" --K {clusters} --random_seed {seed + 1}"
-    subprocess.run((_RELION + options).split(), cwd=folder, check=True, capture_output=True)
+def by_relion(folder: Path, classes: int, fudge: float, seed: int) -> tuple[np.ndarray, ...]:
+    """Do the same with RELION, which flags no particle."""
+    command = _RELION.format(classes=classes, fudge=fudge, seed=seed + 1)
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     found = starfile.read(folder / "run_it025_data.star")["particles"].sort_values("rlnImageName")
-    return found["rlnClassNumber"].to_numpy() - 1, found["rlnAnglePsi"].to_numpy()
-
-
-def _report(name: str, made: particles.Particles, method: Any, *args: Any) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        with mrcfile.new(Path(folder, "stack.mrcs"), made.images) as file:
-            file.set_image_stack()
-        (seconds, found), peak = measure.isolated(_timed, method, Path(folder), *args)
-    figures = particles.judge(*found, made) | {"seconds": seconds}
-    figures |= {"GB": peak} if method is by_tca else {}
-    print(f"{name:36}", *(f"{key} {value:.4g};" for key, value in figures.items()), flush=True)
-
-
-def _timed(method: Any, *args: Any) -> tuple[float, Any]:
-    return measure.seconds(lambda: method(*args))
+    averages = mrcfile.read(folder / "run_it025_classes.mrcs")
+    return found["rlnClassNumber"].to_numpy() - 1, np.zeros(len(found), bool), averages
 
 
 def main(
     file: Path,
     seeds: tuple[int, ...] = (0, 1, 2),
-    ratios: tuple[float, ...] = (0.1, 0.03),
-    classes: tuple[int, ...] = (6, 12),
-    large: tuple[int, ...] = (10_000,),
+    ratios: tuple[float, ...] = (0.05, 0.02),
+    n: int = 1500,
+    views: int = 6,
+    junk: float = 0,
+    classes: tuple[int, ...] = (6,),
+    relion: tuple[tuple[int, float], ...] = ((6, 2), (12, 2)),
 ) -> None:
-    """Run each method once on each data set, in a fresh process, compilation included.
+    """Run each program in a fresh process, and print its figures and its CPU time.
 
     Args:
-        file: As for `examples.particles`.
+        file: A density of at least 64³ voxels, such as ASPIRE's 70S ribosome.
         seeds: Of the data, and of RELION's start.
         ratios: The signal's variance over the noise's.
-        classes: The numbers of classes that RELION is given for the 6 views.
-        large: Also fit twice the particles in twice the views, and stream so many particles of
-            96×96, in 20 views.
+        n: The number of particles.
+        views: The number of random directions from which they are seen.
+        junk: The share of the images that show no particle.
+        classes: The numbers of classes that jcomp is given.
+        relion: Pairs of a number of classes and a regularization parameter, T.
     """
-    volume = mrcfile.read(file)
     for ratio in ratios:
         for seed in seeds:
-            made, data = particles.simulate(volume, seed, ratio), f"ratio {ratio}, seed {seed}"
-            _report(f"{data}, TCA", made, by_tca, 6)
-            for count in classes if shutil.which("relion_refine") else ():
-                _report(f"{data}, RELION, {count}", made, by_relion, count, seed)
-    if large:
-        made = particles.simulate(volume, 0, 0.1, 3000, 48, (1 / 12,) * 12)
-        _report("3000 in 12 views, TCA", made, by_tca, 12)
-    for n in large:
-        made = particles.simulate(volume, 0, 0.1, n, 96, (1 / 20,) * 20)
-        _report(f"{n} of 96×96, TCA", made, by_tca, 20, 500)
+            runs = [(by_jcomp, count) for count in classes]
+            with tempfile.TemporaryDirectory() as name:
+                folder = Path(name)
+                truth = cryoem.simulate(folder, mrcfile.read(file), seed, ratio, n, views, junk)
+                for method, *options in [*runs, *((by_relion, *pair, seed) for pair in relion)]:
+                    before, found = _cpu_seconds(), method(folder, *options)
+                    figures = {"CPU seconds": _cpu_seconds() - before} | cryoem.judge(*found, truth)
+                    listed = "; ".join(f"{key} {value:.4g}" for key, value in figures.items())
+                    print(ratio, seed, method.__name__, *options[:2], listed, flush=True)
+
+
+def _cpu_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 if __name__ == "__main__":

@@ -26,4 +26,4 @@ def in_chunks(rows: Array, most: int) -> Array:
     fewest = math.ceil(len(rows) / max(most, 1))
     count = min(range(fewest, 2 * fewest), key=lambda n: -len(rows) % n)  # padding is a copy
     padded = jnp.pad(rows, [(0, -len(rows) % count)] + [(0, 0)] * (rows.ndim - 1))
-    return padded.reshape(count, -1, *rows.shape[1:])
+    return padded.reshape(count, len(padded) // count, *rows.shape[1:])

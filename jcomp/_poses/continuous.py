@@ -36,6 +36,9 @@ class _Fixed(PyTree):
     def at(self, index: Array, theta: Array, latent: Float[Array, " m"]) -> Float[Array, " p"]:
         return self.link.one(index, latent)
 
+    def prepared(self, latent: Float[Array, " m"]) -> Float[Array, " m"]:
+        return latent
+
     def parameters(self, index: Array, theta: Array) -> dict[str, Any]:
         return {}
 
@@ -48,8 +51,12 @@ class _Warped(_Fixed):
 
     def at(self, index: Array, theta: Array, latent: Float[Array, " m"]) -> Float[Array, " p"]:
         motion, places = self.link, self.link.to_latent(index, theta)
-        spline = splines.coefficients(latent.reshape(motion.transforms.latent_shape), motion.wraps)
+        spline = latent.reshape(motion.transforms.latent_shape)
         return (motion.shown(places) * splines.cubic(spline, places, motion.wraps)).ravel()
+
+    def prepared(self, latent: Float[Array, " m"]) -> Float[Array, " m"]:
+        image = latent.reshape(self.link.transforms.latent_shape)
+        return splines.coefficients(image, self.link.wraps).ravel()
 
     def parameters(self, index: Array, theta: Array) -> dict[str, Any]:
         own = self.link.parameters(index, theta), offsets_and_angles(self.link.transforms)
@@ -85,17 +92,21 @@ class _Varied(_Fixed):
 
 
 class Continuous(PyTree):
-    """A set whose member l, moved by θ, is `at(l, θ, latent)`."""
+    """A set whose member l, moved by θ, is `at(l, θ, prepared(latent))`."""
 
     links: tuple[_Fixed, ...]
     rows: Int[Array, "l links"]
     axes: int = static()  # of an image
 
     @classmethod
-    def of(cls, transforms: Transforms, knots: tuple[int, ...] | None = None) -> Self:
-        """Take an affine set, or a chain."""
+    def of(
+        cls, transforms: Transforms, knots: tuple[int, ...] | None = None, fixed: bool = False
+    ) -> Self:
+        """Take any set. If it is `fixed`, θ is empty."""
 
         def continuous(link: Any) -> _Fixed:
+            if fixed:
+                return _Fixed(link=link)
             if isinstance(link, Part) and isinstance(link.transforms.maps, Affine):
                 return _Warped(link=Motion(transforms=link.transforms, knots=knots))
             return (_Varied if isinstance(link, Function) else _Fixed)(link=link)
@@ -110,10 +121,14 @@ class Continuous(PyTree):
         """Return the precision of θ."""
         return scipy.linalg.block_diag(*(link.prior() for link in self.links))
 
+    def prepared(self, latent: Float[Array, " m"]) -> Float[Array, " m"]:
+        """Do the work that all poses share."""
+        return self.links[0].prepared(latent)
+
     def at(self, member: Int[Array, ""], theta: Array, latent: Array) -> Float[Array, " p"]:
-        """Transform a latent image."""
-        for link, index, own in self._each(member, theta):
-            latent = link.at(index, own, latent)
+        """Transform a prepared latent image."""
+        for place, (link, index, own) in enumerate(self._each(member, theta)):
+            latent = link.at(index, own, link.prepared(latent) if place else latent)
         return latent
 
     def parameters(self, member: Int[Array, ""], theta: Array) -> dict[str, Any]:
@@ -155,4 +170,4 @@ class Posed(PyTree):
 
     def one(self, index: Int[Array, ""], latent: Float[Array, " m"]) -> Float[Array, " p"]:
         """Apply one image's pose."""
-        return self.poses.at(self.members[index], self.thetas[index], latent)
+        return self.poses.at(self.members[index], self.thetas[index], self.poses.prepared(latent))

@@ -80,6 +80,7 @@ def _masking_stuck_pixels(fields: Fields) -> Fields:
 _TCA = "mean loadings latent_var noise_var log_prior transforms mask center scale"
 _TCA_ADDED = dict.fromkeys(["background", "count", "knots"], Added(2))
 _TCA_ADDED |= dict.fromkeys(["nuisance", "smoothness", "background_var", "schedule"], Added(3))
+_TCA_ADDED["noise_spectrum"] = Added(4)
 _TCA_ADDED["screen"] = Added(2, until=2)
 _TCA_ADDED["refine"] = Added(2, lambda _: False)
 _GLM_ADDED = dict.fromkeys(

@@ -9,12 +9,13 @@ from .._data import Samples
 from .._em.starts import Take
 from .centering import held_in_place
 from .coordinates import flat, with_flat
-from .estep import Statistics, batch_statistics
+from .estep import batch_statistics
 from .initialization import accelerated, continued, first_params
 from .model import Mixture, learned, resamples
 from .mstep import maximize
 from .priors import Settings
 from .problem import Problem
+from .statistics import Statistics
 
 Params = dict[str, Any]
 

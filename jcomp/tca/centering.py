@@ -7,10 +7,10 @@ from jaxtyping import Array, Float
 from .._poses import Motion, centering_move, moved
 from ..linalg import safe_divide, solve_spd
 from ..transforms import splines
-from .estep import Statistics
 from .likelihood import over_clusters
 from .model import Mixture, Standard, restore, standardize
 from .schedule import Stage
+from .statistics import Statistics
 
 _FITTING = 0.6  # of the mean τ: a pose whose images have less is not counted as used
 

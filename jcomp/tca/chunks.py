@@ -14,8 +14,9 @@ from .._base.pytree import PyTree
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch
 from .._poses import Poses
-from .data import log_pose_prior, weights_of
+from .data import gains_of, log_pose_prior, weights_of
 from .model import Mixture, Model, as_mixture
+from .rings import Rings
 
 _RIVALS = 2
 _CHUNK_ENTRIES = 2**22  # of the largest array in a chunk: samples × L × (rank + 4) × clusters
@@ -35,6 +36,12 @@ class Chunk(PyTree):
     images: Float[Array, "*j n p"]
     weights: Float[Array, "*j n"]
     pose_prior: Float[Array, "*j n l"] | None  # as `log_pose_prior` gives it
+    transfer: Any
+    present: Bool[Array, "*j n"]
+
+    def gains(self, rings: Rings) -> Float[Array, "n h"]:
+        """Return the images' filters."""
+        return jnp.nan_to_num(gains_of(self.transfer, self.present, rings))
 
     def log_prior(self, poses: Poses) -> Any:
         """Return what the images add to the model's log prior, by cluster, frame, image and lag."""
@@ -60,7 +67,8 @@ def chunks(batch: Batch, mixture: Mixture, poses: Poses) -> Chunk:
     share = 0 if jax.default_backend() == "cpu" else len(batch.index) // _FEWEST_CHUNKS
     most = min(most, max(_ROWS, share))
     rows: dict[str, Any] = {"images": batch.values.entries, "weights": weights_of(batch)}
-    rows["pose_prior"] = log_pose_prior(batch)
+    rows |= {"pose_prior": log_pose_prior(batch), "transfer": batch.extras["transfer"]}
+    rows["present"] = batch.present
     return Chunk(**jax.tree.map(lambda leaf: in_chunks(leaf, most), rows))
 
 

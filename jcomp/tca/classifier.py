@@ -66,7 +66,7 @@ def fit_classifier(
         >>> tca.predict(classifier, [[0, 0, 0, 0, 0, 2]]).tolist()
         ['spike']
     """
-    refused = options.keys() & {"clusters", "weights", "pose_prior", "start", "resume"}
+    refused = options.keys() & {"clusters", "weights", "pose_prior", "transfer", "start", "resume"}
     if refused := refused | ({"background"} if options.get("background") else set()):
         raise ValueError(f"fit_classifier does not take {min(refused)}.")
     check_set(transforms)

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.pytree import PyTree
-from .._poses import Continuous, Posed
+from .._poses import Posed
 from ..linalg import einsum
 from ..transforms.chains import Chain
-from .gauss_newton import Refinement, refined
+from .gauss_newton import GaussNewton, Refinement
 from .likelihood import IMPOSSIBLE
 from .responsibilities import left_out
 from .search import Search, Searcher
@@ -33,7 +33,7 @@ class Compensation(PyTree):
     @classmethod
     def of(cls, searcher: Searcher, images: Float[Array, "n p"], log_prior: Any) -> Self:
         """Search, and refine each image's best cluster and member."""
-        mixture, poses = searcher.mixture, Continuous.of(searcher.mixture.transforms)
+        mixture, fitter = searcher.mixture, GaussNewton.of(searcher)
         first = searcher.search(jax.lax.stop_gradient(images), log_prior)
         slots = first.likelihoods.log_likelihood + searcher.filters.log_prior[:, :, None]
         slots = left_out(slots, searcher.poses, mixture, log_prior) + log_prior
@@ -42,18 +42,18 @@ class Compensation(PyTree):
         weights = searcher.poses.usable[None] * first.pixels.weights / first.variance
 
         def one(image: Array, root: Array, *pose: Array) -> Refinement:
-            return refined(searcher, poses, lambda predicted: root * (predicted - image), *pose)
+            return fitter.fit(lambda images: root[None] * images, root * image, *pose)
 
         given = jnp.nan_to_num(images), jnp.sqrt(jax.lax.stop_gradient(weights))
-        found = jax.vmap(one)(*given, cluster, member, first.factors)
+        found = jax.vmap(one)(*given, cluster, member)
         table = mixture.transforms._select(member)
-        chain = Posed(poses=poses, members=member, thetas=found.theta).chain(table)
+        chain = Posed(poses=fitter.poses, members=member, thetas=found.theta).chain(table)
         new, old = (
             searcher.predicted(each.gather_each, cluster, found.factors) for each in (chain, table)
         )
         places = jnp.arange(mixture.log_prior.size).reshape(len(mixture), 1, -1)
         chosen = places == (cluster * len(mixture.transforms) + member)[None, :, None]
-        only = jnp.where(chosen, found.log_occam[None, :, None], IMPOSSIBLE)
+        only = jnp.where(chosen, found.log_occam[None, :, :1], IMPOSSIBLE)
         only = searcher.poses.by_slot(only).swapaxes(1, 2) + log_prior
         return cls(first=first, refinement=found, chain=chain, motion=new - old, log_prior=only)
 

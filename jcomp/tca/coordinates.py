@@ -24,6 +24,8 @@ def free(model: Any) -> dict[str, Array]:
         params["log_weights"] = model.log_weights
     if model.background is not None:
         params["background"] = model.background / scale
+    if model.noise_spectrum is not None:
+        params["log_noise_spectrum"] = jnp.log(model.noise_spectrum)
     if (nuisance := model.nuisance) is not None:
         gain, level = jnp.unstack(nuisance.brightness, axis=-2)
         params["brightness"] = jnp.stack([gain, (level + gain * center) / scale], -2)
@@ -48,6 +50,8 @@ def with_free(model: Either, params: dict[str, Array]) -> Either:
         fields["log_weights"] = jax.nn.log_softmax(params["log_weights"])
     if model.background is not None:
         fields["background"] = scale * params["background"]
+    if model.noise_spectrum is not None:
+        fields["noise_spectrum"] = jnp.exp(params["log_noise_spectrum"])
     if model.nuisance is not None:
         gain, level = jnp.unstack(params["brightness"], axis=-2)
         fields["nuisance"] = model.nuisance.replace(

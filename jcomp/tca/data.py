@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCSR
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._base import checks
 from .._base.advice import Advice
@@ -18,6 +18,7 @@ from .._data import Batch, Samples, load, per_sample
 from ..transforms import Transforms
 from .likelihood import IMPOSSIBLE
 from .model import Mixture, Model, check_model
+from .rings import Rings
 
 
 def load_images(
@@ -26,20 +27,25 @@ def load_images(
     mask: Any,
     weights: Any = None,
     pose_prior: Any = None,
+    transfer: Any = None,
     **options: Any,
 ) -> Samples:
     """Wrap images as `Samples`, checking each block as it is read."""
-    return load(
-        images,
-        partial(check_images, shape=transforms.shape, mask=mask),
-        {"weights": per_sample("weights", weights), "pose_prior": _checked(pose_prior, transforms)},
-        **options,
-    )
+    extras = {
+        "weights": per_sample("weights", weights),
+        "pose_prior": _checked(pose_prior, transforms),
+        "transfer": _checked_transfer(transfer, transforms.shape),
+    }
+    check = partial(check_images, shape=transforms.shape, mask=mask, whole=transfer is not None)
+    return load(images, check, extras, **options)
 
 
 def load_for(model: Model | Mixture, images: Any, **known: Any) -> Samples:
     """Wrap images, and what is known of each, as a model is to see them."""
     check_model(model)
+    if (had := model.noise_spectrum is not None) != (known.get("transfer") is not None):
+        remedy = "pass these images' own" if had else "leave it out, or fit again with it"
+        raise ValueError(f"This model was fitted with{'out' * (not had)} transfer: {remedy}.")
     return load_images(images, model.transforms, model.mask, dtype=model.mean.dtype, **known)
 
 
@@ -55,6 +61,30 @@ def _checked(pose_prior: Any, transforms: Transforms) -> Any:
             "log weights, with -inf only for the poses that are ruled out."
         )
     return pose_prior
+
+
+def _checked_transfer(transfer: Any, shape: tuple[int, ...]) -> Any:
+    if transfer is None:
+        return None
+    if not callable(transfer):
+        transfer = (jnp if is_traced(transfer) or off_host(transfer) else np).asarray(transfer)
+        checks.shaped(
+            transfer, (None, *shape), f"transfer must have the images' shape, n × {shape}"
+        )
+    for leaf in jax.tree.leaves(transfer):
+        if not np.ndim(leaf) or np.iscomplexobj(leaf):
+            raise ValueError(
+                "transfer must be real gains, or a pytree of arrays with a row for each image that "
+                "returns them when it is called with a shape, as tca.CTF does."
+            )
+        checks.in_range("transfer", leaf)
+    return transfer
+
+
+def gains_of(transfer: Any, present: Bool[Array, " n"], rings: Rings) -> Float[Array, "n h"]:
+    """Return some images' filters. Rows that pad take the first one's, since zeros may give NaN."""
+    transfer = jax.tree.map(lambda leaf: leaf[jnp.arange(len(leaf)) * present], transfer)
+    return rings.halved(transfer(rings.shape) if callable(transfer) else transfer)
 
 
 def log_pose_prior(batch: Batch) -> Float[Array, "n l"] | None:
@@ -89,7 +119,9 @@ def labels_of(classes: tuple, numbers: Int[Array, " n"]) -> Array | np.ndarray:
     return jnp.asarray(classes)[numbers] if is_traced(numbers) else np.array(classes)[numbers]
 
 
-def check_images(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -> Any:
+def check_images(
+    block: Any, first: int, *, shape: tuple[int, ...], mask: Any, whole: bool = False
+) -> Any:
     """Return a block of images as a dense array, unless its shape or a value is wrong."""
     if block.shape[1:] != shape:
         hint = " For a single image, pass image[None]." if block.shape == shape else ""
@@ -103,6 +135,11 @@ def check_images(block: Any, first: int, *, shape: tuple[int, ...], mask: Any) -
         block = block.todense()
     if is_traced(block, mask):
         return block
+    if whole and (gaps := ~np.isfinite(block)).any():
+        raise ValueError(
+            f"Image {first + np.argwhere(gaps)[0, 0]} holds NaN or infinity, and a transfer "
+            "function needs every pixel. Fill them in with the image's mean, or leave it out."
+        )
     bad = np.isinf(block)
     if mask is not None:
         bad &= np.asarray(mask)

@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from .._base.control import join_and_sum, unless_idle
-from .._base.pytree import PyTree
 from .._base.types import Data
 from .._data import Batch, over_samples
 from .._poses import Poses
@@ -24,53 +23,10 @@ from .refine import Refiner
 from .responsibilities import absorbed, responsibilities
 from .robust import Pixels, image_precision
 from .search import Searcher
+from .statistics import Spectral, Statistics
+from .transfer import Filterer
 
 _LEAST_REAL = 1e-3  # of an image's weight, so that a start that fits none of them can still learn
-
-
-class Statistics(PyTree):
-    """Sums over samples. Those of two batches add with `jax.tree.map(jnp.add, a, b)`.
-
-    With responsibilities r, the images' own precisions τ, standardized pixels x of weight w, and
-    ỹ = [factors; those of the gain and the level; 1], for each cluster (one, for a `Model`) and
-    each transformation (under the FFT, for all the shifts of one view together):
-
-    Attributes:
-        counts: Σ r, always for each transformation.
-        precisions: Σ r τ, likewise.
-        cross: Σ r τ x E[ỹ]ᵀ.
-        squares: Σ r τ x².
-        moments: Σ r E[τ ỹ ỹᵀ].
-        uncertainty: Σ r Cov[ỹ], for each cluster.
-        seen: Σ r, over the images that show each pixel.
-        discarded: Σ r τ (1 − w).
-        scales: For each cluster, the sums from which the spread of the noise scales is learned.
-        totals: The weight of the images, of the junk, of the measured pixels and of their tails.
-        log_likelihood: Σ log p(image).
-        background: Its gradient by the standardized background, if the model has one.
-        expected: The sum of the images' own priors over the poses, if they have any.
-        gradient: What the continuous poses of a function add to the gradient by the basis.
-        motion: Σ r θ, if the poses are continuous: θ is how far each lies from its member.
-
-    With continuous poses the images are resampled onto the latent one, and `moments` has a matrix
-    for each latent pixel and then their total.
-    """
-
-    counts: Float[Array, "*c l"]
-    precisions: Float[Array, "*c l"]
-    cross: Float[Array, "*c f q j1"]
-    squares: Float[Array, "*c f q"]
-    moments: Float[Array, "*c windows j1 j1"]
-    uncertainty: Float[Array, "*c j1 j1"]
-    seen: Float[Array, "*c f q"]
-    discarded: Float[Array, "*c f q"]
-    scales: Float[Array, "*c 4"]
-    totals: Float[Array, " 4"]
-    log_likelihood: Float[Array, ""]
-    background: Float[Array, " p"] | None = None
-    expected: Float[Array, " l"] | None = None
-    gradient: Float[Array, "*c m k1"] | None = None
-    motion: Float[Array, "*c t"] | None = None
 
 
 @over_samples
@@ -80,6 +36,7 @@ def e_step(
     *,
     weights: ArrayLike | None = None,
     pose_prior: ArrayLike | None = None,
+    transfer: Any = None,
 ) -> Statistics:
     """Gather the expected statistics of images under a model, in batches of bounded memory.
 
@@ -88,8 +45,9 @@ def e_step(
         images: `(n, *shape)`, or a stream. NaN is a missing pixel.
         weights: How much each image counts; by default 1.
         pose_prior: As in `fit`.
+        transfer: As in `fit`. The statistics are then by frequency, and add in the same way.
     """
-    samples = load_for(model, images, weights=weights, pose_prior=pose_prior)
+    samples = load_for(model, images, weights=weights, pose_prior=pose_prior, transfer=transfer)
     return samples.sum(batch_statistics, model)
 
 
@@ -100,15 +58,17 @@ def batch_statistics(batch: Batch, model: Model | Mixture) -> Statistics:
     sums: Any = partial(_grid_sums, searcher)
     if resamples(mixture):
         sums = partial(_refined_sums, Refiner.of(searcher))
+    elif filtered := mixture.noise_spectrum is not None:
+        sums = partial(_spectral_sums, Filterer.of(searcher))
 
     def of_chunk(chunk: Chunk) -> tuple[None, Statistics]:
         images = jnp.where(chunk.weights[:, None] > 0, for_model(chunk.images, mixture), 0)
-        return None, sums(images, chunk.weights, chunk.log_prior(searcher.poses))
+        return None, sums(images, chunk)
 
     total = join_and_sum(of_chunk, chunks(batch, mixture, searcher.poses))[1]
     if (own := log_pose_prior(batch)) is not None:
         total = total.replace(expected=matmul(weights_of(batch), jax.nn.softmax(own)))
-    return total if resamples(mixture) else _finished(searcher, total)
+    return total if resamples(mixture) or filtered else _finished(searcher, total)
 
 
 def _image_sums(
@@ -127,11 +87,10 @@ def _image_sums(
     }
 
 
-def _grid_sums(
-    searcher: Searcher, images: Float[Array, "n p"], weights: Array, log_prior: Any
-) -> Statistics:
+def _grid_sums(searcher: Searcher, images: Float[Array, "n p"], chunk: Chunk) -> Statistics:
     """Sum the statistics with the whitened factors v in the place of E[factors]."""
     mixture, poses, filters = searcher.mixture, searcher.poses, searcher.filters
+    weights, log_prior = chunk.weights, chunk.log_prior(poses)
     if mixture.refine:
         moved = Compensation.of(searcher, images, log_prior)
         images, log_prior = images - moved.motion, moved.log_prior
@@ -219,11 +178,10 @@ def _finished(searcher: Searcher, sums: Statistics) -> Statistics:
     return sums.replace(**over_clusters(one, whitener, sums.counts, sums.cross, sums.moments))
 
 
-def _refined_sums(
-    refiner: Refiner, images: Float[Array, "n p"], weights: Array, log_prior: Any
-) -> Statistics:
+def _refined_sums(refiner: Refiner, images: Float[Array, "n p"], chunk: Chunk) -> Statistics:
     """Sum the statistics of the images as their likeliest clusters have aligned them."""
-    mixture, fits = refiner.searcher.mixture, refiner.fit(images, log_prior)[0]
+    mixture, weights = refiner.searcher.mixture, chunk.weights
+    fits = refiner.fit(images, chunk.log_prior(refiner.searcher.poses))[0]
     best, total = refiner.conclude(images, fits)
     owner = jax.nn.one_hot(best.cluster, len(mixture), dtype=images.dtype)
     distance = best.distance + absorbed(mixture, best.cluster, best.factors)
@@ -231,27 +189,60 @@ def _refined_sums(
 
     shares = (jax.nn.softmax(fits.log_joint, axis=0) * real[None]).ravel()
     fits = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), fits)
-    owned = jax.nn.one_hot(fits.cluster, len(mixture), dtype=shares.dtype) * shares[:, None]
-    scaled = owned * fits.precision[:, None]
-    factors = jnp.concatenate([fits.factors, jnp.ones_like(shares)[:, None]], 1)
-    second = scaled[:, :, None, None] * (factors[:, :, None] * factors[:, None])[:, None]
-    own = owned[:, :, None, None] * jnp.pad(fits.covariance, [(0, 0), (0, 1), (0, 1)])[:, None]
-    second += own
+    owned, second, own = _pose_sums(mixture, fits, fits.covariance, shares)
+    scaled, factors = (
+        owned * fits.precision[:, None],
+        jnp.pad(fits.factors, [(0, 0), (0, 1)], constant_values=1),
+    )
     aligned = fits.weights * fits.predicted + fits.residual
     squares = (aligned + fits.residual) * fits.predicted + fits.squares
     moments = einsum("nm,ncjk->cmjk", fits.weights, second)
-    places = jnp.zeros_like(mixture.log_prior).at[fits.cluster, fits.member]
     seen = matmul(owned.T, fits.seen)[:, None]
     return Statistics(
-        counts=places.add(shares),
-        precisions=places.add(shares * fits.precision),
         cross=einsum("nm,nck->cmk", aligned, scaled[:, :, None] * factors[:, None])[:, None],
         squares=matmul(scaled.T, squares)[:, None],
         moments=jnp.concatenate([moments, second.sum(0)[:, None]], 1),
-        uncertainty=own.sum(0),
         seen=seen,
         discarded=jnp.zeros_like(seen),  # the weights are in the moments already
         background=None if mixture.background is None else matmul(scaled.sum(1), fits.gradient),
         motion=matmul(owned.T, fits.motion),
-        **sums,
+        **sums | own,
+    )
+
+
+def _pose_sums(
+    mixture: Mixture, fits: Any, covariance: Float[Array, "n j j"], shares: Float[Array, " n"]
+) -> tuple[Float[Array, "n c"], Float[Array, "n c j1 j1"], dict[str, Array]]:
+    """Given images that are each in one pose, return their r and r E[τ ỹ ỹᵀ], and some sums."""
+    owned = jax.nn.one_hot(fits.cluster, len(mixture), dtype=shares.dtype) * shares[:, None]
+    factors = jnp.pad(fits.factors, [(0, 0), (0, 1)], constant_values=1)
+    covariance = jnp.pad(covariance, [(0, 0), (0, 1), (0, 1)])
+    second = covariance + fits.precision[:, None, None] * factors[:, :, None] * factors[:, None]
+    places = jnp.zeros_like(mixture.log_prior).at[fits.cluster, fits.member]
+    sums = {"counts": places.add(shares), "precisions": places.add(shares * fits.precision)}
+    sums["uncertainty"] = einsum("nc,njk->cjk", owned, covariance)
+    return owned, owned[:, :, None, None] * second[:, None], sums
+
+
+def _spectral_sums(filterer: Filterer, images: Float[Array, "n p"], chunk: Chunk) -> Spectral:
+    """Sum the statistics of filtered images, over the few best poses of each."""
+    mixture, rings = filterer.searcher.mixture, filterer.rings
+    spectra, gains = rings.spectra(images), chunk.gains(rings)
+    searched = filterer.search(spectra, gains)[0], chunk.log_prior(filterer.searcher.poses)
+    found = filterer.fit(spectra, gains, *searched)
+    best, total = filterer.conclude(spectra, found, *searched)
+    owner = jax.nn.one_hot(best.cluster, len(mixture), dtype=images.dtype)
+    real, sums = _image_sums(total, 0 * best.distance, best.distance, owner, chunk.weights)
+
+    shares = jax.nn.softmax(found.log_joint, axis=0) * real[None]
+    scaled, residuals = shares * found.precision, filterer.residuals(found)
+    flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), found)
+    owned, second, own = _pose_sums(mixture, flat, flat.refinement.covariance, shares.ravel())
+    owned = (owned * flat.precision[:, None]).reshape(*shares.shape, -1).sum(0)
+    return Spectral(
+        moments=second.sum(0)[:, None],
+        gradient=filterer.gradient(found, gains, scaled),
+        exposure=matmul(owned.T, gains**2) / filterer.noise[None],
+        powers=einsum("kn,knh->h", scaled, residuals.real**2 + residuals.imag**2),
+        **sums | own,
     )

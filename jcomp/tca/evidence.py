@@ -10,16 +10,21 @@ from jaxtyping import Array, Float, Int
 from .._base.control import join_and_sum
 from .._base.pytree import PyTree
 from .._data import Batch
-from .._poses import offsets_and_angles, own_parameters
-from ..linalg import einsum, matmul
+from .._poses import Posed, offsets_and_angles, own_parameters
+from ..linalg import einsum
 from .chunks import Chunk, chunks, for_batch
 from .compensation import Compensation
 from .data import for_model
+from .gauss_newton import Refinement
 from .junk import Density, density
 from .likelihood import IMPOSSIBLE
 from .model import Classifier, Mixture, Model, cluster_of, resamples
 from .refine import Fits, Refiner
+from .rings import Rings
 from .search import Search, Searcher
+from .transfer import Filterer
+
+_SEEN = 0.25  # of a latent pixel, under which a spline's tails are all that shows it
 
 
 def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence"], Any]) -> Any:
@@ -27,6 +32,7 @@ def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence
     mixture = for_batch(model, batch)
     searcher = Searcher.of(mixture, batch.values.complete)
     refiner = Refiner.of(searcher) if resamples(mixture) else None
+    filterer = None if mixture.noise_spectrum is None else Filterer.of(searcher)
     parts, by_class = chunks(batch, mixture, searcher.poses), None
     if isinstance(mixture, Classifier) and (mixture.refine or mixture.nuisance is not None):
         by_class = _by_class(batch, mixture)
@@ -40,6 +46,8 @@ def summarize(batch: Batch, model: Model | Mixture, summary: Callable[["Evidence
             log_prior += (IMPOSSIBLE * others).astype(images.dtype)[:, None, :, None]
         if refiner is not None:
             found: Evidence = Refined.by(refiner, images, log_prior)
+        elif filterer is not None:
+            found = Filtered.by(filterer, images, chunk.gains(filterer.rings), log_prior)
         elif mixture.refine:
             found = Compensated.by(searcher, images, log_prior)
         else:
@@ -114,10 +122,11 @@ class Evidence(PyTree):
         best = jnp.arange(len(self.images)), self.best.cluster
         return jax.nn.softmax(self.by_cluster)[best] * jnp.exp(self.by_member[*best, self.index])
 
-    def covariance(self) -> Float[Array, "n j j"]:
-        """Return the factors' posterior covariance in the best pose."""
-        whitener = self.searcher.whitener(self.best.cluster, self.index)
-        return matmul(whitener.swapaxes(1, 2), whitener)
+    def every_factors(self) -> Float[Array, "n c k f s"]:
+        """Return the factors' posterior mean in every pose."""
+        (c, f, j, _, s), rank = self.whitened.shape, self.mixture.rank
+        whitener = jnp.broadcast_to(self.searcher.filters.whitener[..., :rank], (c, f, s, j, rank))
+        return einsum("cfsjk,cfjns->nckfs", whitener, self.whitened)
 
     def brightness(self) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
         """Return the gains, and the levels in the data's units."""
@@ -181,10 +190,34 @@ class Evidence(PyTree):
         return table.undone(residual, self.measured().astype(residual.dtype))[0]
 
 
-class Compensated(Evidence):
-    """The same for a chain with continuous poses. The clusters and members keep their shares."""
+class _Continuous(Evidence):
+    """The same where `gauss_newton` has fitted each image's best pose."""
 
-    moved: Compensation
+    posed: Posed
+    refinement: Refinement
+
+    def parameters(self) -> tuple[Array, Array]:
+        """Return the refined offsets and angle."""
+        (offsets, angles), found = super().parameters(), self.posed.parameters()
+        return offsets + found["offsets"], angles + found["angles"]
+
+    def own_parameters(self) -> dict[str, Any]:
+        """Return the refined `params`."""
+        own = super().own_parameters()
+        return own | {"params": self.posed.parameters().get("params", own["params"])}
+
+    def offset_variances(self) -> Float[Array, "n d"]:
+        """Take Laplace's approximation, if the poses are continuous."""
+        if not self.mixture.refine:
+            return self._scatter(1)
+        return self.posed.offset_variances(self.refinement.theta_covariance)
+
+    def _table(self) -> Any:
+        return self.posed.chain(super()._table())
+
+
+class Compensated(_Continuous):
+    """For a chain with continuous poses. The clusters and members keep their probabilities."""
 
     @classmethod
     def by(cls, searcher: Searcher, images: Float[Array, "n p"], log_prior: Any) -> Self:
@@ -197,25 +230,73 @@ class Compensated(Evidence):
             "index": search.index,
             "density": Evidence.of(searcher, steady, search, moved.log_prior).density,
         }
-        return cls(**vars(grid) | own, moved=moved)
+        return cls(**vars(grid) | own, posed=moved.chain.links[0], refinement=moved.refinement)
 
-    def parameters(self) -> tuple[Array, Array]:
-        """Return the refined offsets and angle."""
-        (offsets, angles), found = super().parameters(), self.moved.chain.links[0].parameters()
-        return offsets + found["offsets"], angles + found["angles"]
 
-    def own_parameters(self) -> dict[str, Any]:
-        """Return the refined `params`."""
-        found = self.moved.chain.links[0].parameters()
-        return super().own_parameters() | {"params": found.get("params")}
+class Filtered(_Continuous):
+    """For images with a transfer function. `whitened` holds the factors themselves."""
 
-    def offset_variances(self) -> Float[Array, "n d"]:
-        """Add Laplace's approximation."""
-        near = self.moved.chain.links[0].offset_variances(self.moved.refinement.covariance)
-        return near + self._scatter(1)
+    gains: Float[Array, "n h"]
+    residuals: Float[Array, "n p"]
 
-    def _table(self) -> Any:
-        return self.moved.chain
+    @classmethod
+    def by(
+        cls, filterer: Filterer, images: Float[Array, "n p"], gains: Array, log_prior: Any
+    ) -> Self:
+        """Search, and evaluate the best poses."""
+        searcher, spectra = filterer.searcher, filterer.rings.spectra(images)
+        log_likelihood, factors = filterer.search(spectra, gains)
+        found = filterer.fit(spectra, gains, log_likelihood, log_prior)
+        best, total = filterer.conclude(spectra, found, log_likelihood, log_prior)
+        log_joint = log_likelihood + searcher.filters.log_prior[:, :, None] + log_prior
+        log_joint, own = (
+            searcher.poses.by_member(jnp.moveaxis(each, 2, 0))
+            for each in (log_joint, log_likelihood)
+        )
+        by_cluster = jax.nn.logsumexp(log_joint, 2)
+        own += (total.real - jax.nn.logsumexp(by_cluster, 1))[:, None, None]
+        if searcher.mixture.refine:
+            by_cluster = _revised(by_cluster, best, found)
+        return cls(
+            searcher=searcher,
+            images=images,
+            best=best,
+            index=best.member,
+            whitened=factors,
+            by_cluster=by_cluster,
+            by_member=jax.nn.log_softmax(log_joint),
+            log_likelihoods=own,
+            density=total,
+            posed=Posed(
+                poses=filterer.fitter.poses, members=best.member, thetas=best.refinement.theta
+            ),
+            refinement=best.refinement,
+            gains=gains,
+            residuals=filterer.rings.images(filterer.residuals(best)),
+        )
+
+    def every_factors(self) -> Float[Array, "n c k f s"]:
+        """Read them."""
+        return self.whitened[:, :, : self.mixture.rank].transpose(3, 0, 2, 1, 4)
+
+    def predicted(self) -> Float[Array, "n p"]:
+        """Return the low-rank standard images, through their filters."""
+        return self.images - self.residuals
+
+    def aligned(self, kept: Any = 0) -> Float[Array, "n m"]:
+        """Return the phase-flipped images in the latent frame, and 0 beyond them."""
+        rings = Rings(self.mixture.transforms.shape)
+        flipped = rings.images(jnp.sign(self.gains) * rings.spectra(self.images))
+        latents, seen = self._table().undone(flipped, jnp.ones_like(flipped))
+        return jnp.where(seen > _SEEN, latents, 0)
+
+
+def _revised(rough: Float[Array, "n c"], best: Any, fits: Any) -> Float[Array, "n c"]:
+    """Return log p(x, cluster) after some have been refined. The others stay as far behind."""
+    rows = jnp.arange(len(rough))
+    refined = best.log_joint[:, None] - abs(rough - rough[rows, best.cluster][:, None])
+    tried, places = fits.log_joint > IMPOSSIBLE / 2, (rows[None], fits.cluster)
+    return refined.at[places].set(jnp.where(tried, fits.log_joint, refined[places]))
 
 
 class Refined(Evidence):
@@ -234,22 +315,16 @@ class Refined(Evidence):
         )
         best, total = refiner.conclude(images, fits)
         rough = grid.by_cluster
-        refined = best.log_joint[:, None] - abs(rough - rough[rows, best.cluster][:, None])
         tried, places = fits.log_joint > IMPOSSIBLE / 2, (rows[None], fits.cluster)
-        refined = refined.at[places].set(jnp.where(tried, fits.log_joint, refined[places]))
         near = jnp.exp(grid.by_member[places]) * jax.vmap(jax.vmap(refiner.covers))(fits.member)
         followed = (jax.nn.softmax(rough)[places] * tried * near.sum(2)).sum(0)
         own: dict[str, Any] = {
             "best": best,
             "index": best.member,
-            "by_cluster": refined,
+            "by_cluster": _revised(rough, best, fits),
             "density": total,
         }
         return cls(**vars(grid) | own, refiner=refiner, unfollowed=1 - followed)
-
-    def covariance(self) -> Float[Array, "n j j"]:
-        """Return the factors' posterior covariance in the refined pose."""
-        return self.best.covariance
 
     def parameters(self) -> tuple[Array, Array]:
         """Return the refined offsets and angle."""

@@ -44,6 +44,7 @@ class _Options(TypedDict, total=False):
     mask: ArrayLike | None
     weights: ArrayLike | None
     pose_prior: ArrayLike | None
+    transfer: Any
     sensor_noise: str | None
     backend: str | None
     batch_size: int | None
@@ -98,6 +99,7 @@ def fit(
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     pose_prior: ArrayLike | None = None,
+    transfer: Any = None,
     sensor_noise: str | None = None,
     backend: str | None = None,
     batch_size: int | None = None,
@@ -148,6 +150,9 @@ def fit(
         weights: `(n,)`: how much each image counts. 0 lets unequal sets be padded for `vmap`.
         pose_prior: `(n, L)`: each image's own log weights for the transformations, in the place of
             the model's `log_prior`. They need not be normalized, and -inf rules a pose out.
+        transfer: Each image's known filter in Fourier space: a `CTF`; `(n, *shape)` real, even
+            gains in the order of `numpy.fft.fftn`; or any pytree with a row for each image that
+            returns those when it is called with `shape`. The noise's spectrum is then learned too.
         sensor_noise: One variance for each `"pixel"`, or one `"scalar"`.
         backend: `"table"`, `"fft"` or `"bank"`. By default, large sets of whole-pixel shifts run by
             FFT, and their products with rotations as a bank of filters, both with scalar noise.
@@ -212,9 +217,10 @@ def fit(
         knots=knots,
         weights=weights,
         pose_prior=pose_prior,
+        transfer=transfer,
         batch_size=batch_size,
         mesh=mesh,
-        others=(settings, key, tol, begun, pose_prior),
+        others=(settings, key, tol, begun, pose_prior, transfer),
     )
     key, candidates = checks.random_key(key), None
     algorithm = Algorithm(

@@ -1,9 +1,10 @@
-"""Continuous poses, fitted on the sensor with the Jacobian that JAX gives.
+"""An image's pose and factors, fitted on the sensor with the Jacobian that JAX gives.
 
 This takes any operator, and any filter that follows it. For affine maps alone, `refine` is faster.
 """
 
 from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from .._base.control import scan
 from .._base.pytree import PyTree
 from .._poses import Continuous
 from ..linalg import inverse_cholesky, largest, matmul
+from .model import Standard
 from .search import Searcher
 
 _ROUNDS = 3
@@ -23,41 +25,72 @@ class Refinement(PyTree):
     """An image's most probable pose near a member, and its factors there."""
 
     theta: Float[Array, "*b t"]
-    covariance: Float[Array, "*b t t"]
+    theta_covariance: Float[Array, "*b t t"]
     factors: Float[Array, "*b j"]
-    log_occam: Float[Array, "*b"]  # what integrating θ out adds to the log-likelihood
+    covariance: Float[Array, "*b j j"]
+    residual: Float[Array, "*b d"]  # whitened
+    log_occam: Float[Array, "*b 2"]  # what integrating out θ adds, and then the factors' volume
 
 
-def refined(
-    searcher: Searcher,
-    poses: Continuous,
-    misfit: Callable[[Array], Array],
-    cluster: Int[Array, ""],
-    member: Int[Array, ""],
-    factors: Float[Array, " j"],
-) -> Refinement:
-    """Minimize the squares of `misfit(standard prediction)`, under the priors."""
-    size, dtype = len(own := poses.prior()), factors.dtype
-    prior = jnp.asarray(np.pad(own, (0, len(factors))), dtype)
-    prior += jnp.diag(jnp.arange(len(prior)) >= size)
+class GaussNewton(PyTree):
+    """A model's continuous poses, and its clusters as those read them."""
 
-    def residual(state: Array) -> tuple[Array, Array]:
-        def moved(latents: Array) -> Array:
-            return poses.at(member, state[:size], latents[0])[None]
+    poses: Continuous
+    models: Standard  # with W prepared for the poses, and without the blank
+    blank: Float[Array, ""]
 
-        return (misfit(searcher.predicted(moved, cluster[None], state[None, size:])[0]),) * 2
+    @classmethod
+    def of(cls, searcher: Searcher) -> Self:
+        """Prepare a model. Unless it refines its poses, θ is empty."""
+        mixture, models, blank = searcher.mixture, searcher.standard, searcher.view.blank
+        poses = Continuous.of(mixture.transforms, mixture.knots, fixed=not mixture.refine)
+        prepared = jax.vmap(jax.vmap(poses.prepared, 1, 1))(models.basis.at[..., -1].add(-blank))
+        return cls(poses=poses, models=models.replace(basis=prepared), blank=blank)
 
-    def improve(state: Array, row: None) -> tuple[Array, Array]:
-        slopes, errors = jax.jacfwd(residual, has_aux=True)(state)
-        root, _ = inverse_cholesky(matmul(slopes.T, slopes) + prior)
-        move = -matmul(matmul(root, matmul(errors, slopes) + matmul(prior, state)), root)
-        reach = largest(abs(move[:size]) * jnp.sqrt(jnp.diagonal(prior)[:size]))
-        return state + move / jnp.maximum(reach, 1), root[:, :size]  # a prior deviation at most
+    def fit(
+        self,
+        whiten: Callable[[Float[Array, "c p"]], Float[Array, "c d"]],
+        target: Float[Array, " d"],
+        cluster: Int[Array, ""],
+        member: Int[Array, ""],
+    ) -> Refinement:
+        """Minimize ‖target − whiten(standard prediction)‖², under the priors."""
+        model, own = jax.tree.map(lambda leaf: leaf[cluster], self.models), self.poses.prior()
+        size, count = len(own), model.basis.shape[1] - 1 + model.brightness.shape[1]
+        prior = np.pad(own, (0, count)) + np.diag([0] * size + [1] * count)
+        prior = jnp.asarray(prior, target.dtype)
 
-    state, roots = scan(improve, jnp.pad(factors, (size, 0)), length=_ROUNDS)
-    theta, covariance = state[:size], matmul(roots[-1].T, roots[-1])
-    volume = np.linalg.slogdet(own)[1].item() + inverse_cholesky(covariance)[1]
-    cost = matmul(theta, matmul(prior[:size, :size], theta))
-    return Refinement(
-        theta=theta, covariance=covariance, factors=state[size:], log_occam=(volume - cost) / 2
-    )
+        def columns(theta: Array) -> tuple[Array, Array]:
+            moved = jax.vmap(self.poses.at, (None, None, 1))(member, theta, model.basis)
+            return moved, moved.at[-1].add(self.blank)
+
+        def improve(state: Array, row: None) -> tuple[Array, tuple[Array, Array]]:
+            slopes, shown = jax.jacfwd(columns, has_aux=True)(state[:size])
+            extended, (gain, level) = jnp.append(state[size:], 1), model.brightness
+            amounts = jnp.append(extended[: len(shown) - 1], 1)
+            amounts = amounts.at[-1].add(matmul(gain, extended[len(shown) - 1 : -1]))
+            slopes = (amounts[:, None, None] * slopes).sum(0).T
+            white = whiten(jnp.concatenate([slopes, shown, jnp.ones_like(shown[:1])]))
+            bright = gain[:, None] * white[-2:-1] + level[:, None] * white[-1:]
+            jacobian = jnp.concatenate([white[:-2], bright])
+            residual = target - white[-2] - matmul(state[size:], jacobian[size:])
+            root, _ = inverse_cholesky(matmul(jacobian, jacobian.T) + prior)
+            move = matmul(matmul(root, matmul(jacobian, residual) - matmul(prior, state)), root)
+            reach = abs(move[:size]) * jnp.sqrt(jnp.diagonal(prior)[:size])
+            move /= largest(jnp.append(reach, 1))  # a prior deviation at most
+            return state + move, (matmul(root.T, root), residual - matmul(move, jacobian))
+
+        state, found = scan(
+            improve, jnp.zeros(len(prior), target.dtype), length=_ROUNDS if size else 1
+        )
+        theta, (covariance, residual) = state[:size], (each[-1] for each in found)
+        whole, of_theta = (inverse_cholesky(x)[1] for x in (covariance, covariance[:size, :size]))
+        cost = matmul(theta, matmul(prior[:size, :size], theta)) - np.linalg.slogdet(own)[1].item()
+        return Refinement(
+            theta=theta,
+            theta_covariance=covariance[:size, :size],
+            factors=state[size:],
+            covariance=covariance[size:, size:],
+            residual=residual,
+            log_occam=jnp.stack([of_theta - cost, whole - of_theta]) / 2,
+        )

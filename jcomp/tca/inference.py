@@ -25,6 +25,7 @@ class Known(TypedDict, total=False):
     """What may be known of each image. Every inference function takes these, as `fit` does."""
 
     pose_prior: ArrayLike | None
+    transfer: Any
 
 
 class Posterior(PyTree):
@@ -100,10 +101,7 @@ def posterior(model: Model | Mixture, images: Data, **known: Unpack[Known]) -> P
 
 
 def _posterior(evidence: Evidence) -> Posterior:
-    searcher, whitened = evidence.searcher, evidence.whitened
-    (c, f, j, _, s), rank = whitened.shape, evidence.mixture.rank
-    whitener = jnp.broadcast_to(searcher.filters.whitener[..., :rank], (c, f, s, j, rank))
-    factors = einsum("cfsjk,cfjns->nckfs", whitener, whitened)
+    searcher, factors = evidence.searcher, evidence.every_factors()
     clusters = jax.nn.softmax(evidence.by_cluster)
     return Posterior(
         responsibilities=clusters[..., None] * jnp.exp(evidence.by_member),
@@ -200,7 +198,7 @@ def align(
     The measured pixels are moved, and none is mended. The background is taken away only if the fit
     had `background=True`. Latent pixels that an image does not show, or that are masked or missing,
     take the model's prediction. Under interpolation only the residual is resampled, so structure
-    is not blurred.
+    is not blurred. With `transfer`, the images are phase-flipped first.
 
     Args:
         model: A fitted model.

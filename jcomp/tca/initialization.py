@@ -18,12 +18,14 @@ from .._em import History
 from .._em.starts import Take, unwatched
 from ..transforms import Transforms
 from .coordinates import flat_images
+from .deconvolution import unmatched
 from .expansion import FIRST_GAIN
 from .generate import strongest
 from .model import Mixture, Model, Nuisance, learned
 from .priors import Settings
 from .problem import Problem, pose_problem
 from .reference import from_images
+from .rings import Rings
 from .robust import DOFS, TAILS
 from .schedule import Schedule
 from .seeding import seeded
@@ -50,6 +52,7 @@ def init(
     sensor_noise: str | None = None,
     backend: str | None = None,
     weights: ArrayLike | None = None,
+    transfer: Any = None,
     accelerate: bool = False,
 ) -> Model:
     """Return the model from which `fit`, with the same options, takes its first step.
@@ -73,6 +76,7 @@ def init(
         refine=refine,
         knots=knots,
         weights=weights,
+        transfer=transfer,
     )
     steps, key = checks.whole("steps", steps, 1), checks.random_key(key)
     params = first_params(samples, problem, settings, steps, key, 0, unwatched)
@@ -103,10 +107,14 @@ def first_params(
 ) -> dict[str, Any]:
     """Return the learned fields with which a restart begins."""
     if problem.clusters == 1:
-        return _first(problem, settings, Schedule.of(steps, problem.rank), key, restart)
-    key = _own_key(key, restart)
-    seeds = seeded(samples, problem, settings, key, take)
-    return _continued(seeds, problem, settings, Schedule.of(steps, problem.rank, 0, True), key)
+        params = _first(problem, settings, Schedule.of(steps, problem.rank), key, restart)
+    else:
+        key, schedule = _own_key(key, restart), Schedule.of(steps, problem.rank, 0, True)
+        seeds = seeded(problem.for_start(samples), problem, settings, key, take)
+        params = _continued(seeds, problem, settings, schedule, key)
+    if problem.spectra is None:
+        return params
+    return params | {"mean": unmatched(problem.mixture(params), problem.spectra)}
 
 
 @compiled
@@ -191,7 +199,11 @@ def _completed(
     background = mixture.background
     if background is None:
         background = jnp.zeros(problem.transforms.shape, ones.dtype)
+    colour = mixture.noise_spectrum
+    if problem.spectra is not None and colour is None:
+        colour = Rings(problem.transforms.shape).normalized(problem.spectra[0])[1]
     return learned(mixture) | {
+        "noise_spectrum": None if problem.spectra is None else colour,
         "loadings": jnp.concatenate([mixture.loadings, new], axis=1),
         "nuisance": mixture.nuisance or nuisance,
         "smoothness": jnp.zeros((len(mixture), 2, BANDS), ones.dtype),

@@ -54,6 +54,7 @@ class _Parameters(PyTree):
     smoothness: Float[Array, "..."] | None = None
     background: Float[Array, "..."] | None = None
     background_var: Float[Array, ""] | None = None
+    noise_spectrum: Float[Array, "..."] | None = None
     count: Float[Array, ""] | float | None = None
     schedule: Schedule | None = None
     refine: bool = static(default=False)
@@ -97,6 +98,9 @@ class Model(_Parameters):
             the mean, by band of frequencies; or None.
         background: `shape`: the pattern that stays with the sensor, or None.
         background_var: The learned variance that shrinks it. It is None under `background=True`.
+        noise_spectrum: For a fit with `transfer`, the noise's relative power in rings of
+            frequencies, from 0 in steps of one cycle an image; or None. An image less `center` is
+            then filtered, and has Gaussian noise of that colour, which takes the level's place.
         count: How many images were fitted.
         schedule: The annealing that the next steps follow. It is None once `fit` has finished.
         refine: Whether poses are continuous.
@@ -151,7 +155,7 @@ def _with_shared(source: _Parameters, own: dict[str, Any], kind: Any = Model) ->
 
 def learned(mixture: Mixture) -> dict[str, Any]:
     """Return every field that an M-step changes."""
-    shared = "log_weights", "background", "background_var", "schedule"
+    shared = "log_weights", "background", "background_var", "noise_spectrum", "schedule"
     return _per_cluster(mixture) | {name: getattr(mixture, name) for name in shared}
 
 
@@ -182,7 +186,7 @@ def latent_variances(mixture: Mixture) -> Float[Array, "c m"]:
 
 def resamples(mixture: Mixture) -> bool:
     """Tell whether the images are resampled onto the latent one, as for refined affine poses."""
-    return mixture.refine and not mixture.transforms._chained
+    return mixture.refine and not mixture.transforms._chained and mixture.noise_spectrum is None
 
 
 def stack(models: list[Model], log_weights: Float[Array, " c"]) -> Mixture:
@@ -267,7 +271,9 @@ def standardize(mixture: Mixture) -> Standard:
     brightness = jnp.zeros((clusters, 2, 0), columns.dtype)
     if mixture.nuisance is not None:
         gain, level = jnp.unstack(mixture.nuisance.brightness, axis=1)
-        brightness = jnp.stack([gain, (level + gain * mixture.center) / mixture.scale], 1)
+        level = (level + gain * mixture.center) / mixture.scale
+        # Coloured noise holds the level, at frequency 0.
+        brightness = jnp.stack([gain, level * (mixture.noise_spectrum is None)], 1)
     return Standard(
         basis=columns.reshape(clusters, -1, size).swapaxes(1, 2) / mixture.scale,
         brightness=brightness,

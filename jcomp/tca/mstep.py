@@ -15,7 +15,7 @@ from ..transforms.chains import FAINT, Chain
 from .background import with_background
 from .centering import recenter
 from .coordinates import flat_images, with_flat_images
-from .estep import Statistics
+from .deconvolution import deconvolved
 from .expansion import expanded, with_usual_split
 from .likelihood import View, over_clusters
 from .model import (
@@ -37,6 +37,7 @@ from .priors import Settings
 from .robust import best_dof, best_tail
 from .schedule import Stage
 from .smoothness import degrees_of_freedom, smoothed
+from .statistics import Spectral, Statistics, Sums
 
 _LEAST_KEPT = 1e-5  # of a pixel's weight; less is lost in the rounding of its sums
 _WHOLE = 0.999  # a pixel's shares of the latent image, allowing for their rounding
@@ -76,8 +77,28 @@ def maximize(model: Either, stats: Statistics, settings: Settings) -> Either:
 
 @compiled
 @seldom
-def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any]:
+def _changes(model: Any, stats: Sums, settings: Settings) -> dict[str, Any]:
     mixture = as_mixture(model)
+    if isinstance(stats, Spectral):
+        better = deconvolved(mixture, stats, settings)
+    else:
+        better = _by_pixel(mixture, cast(Statistics, stats), settings)
+    if settings.learn_prior:
+        log_prior = jax.vmap(_log_shares)(stats.counts + settings.prior_count)
+        better = better.replace(log_prior=log_prior.astype(better.log_prior.dtype))
+    log_weights = jnp.where(alive(mixture), _log_shares(stats.counts.sum(1)), DROPPED)
+    better = _with_nuisance(better.replace(log_weights=log_weights), stats)
+    if mixture.schedule is not None:
+        better = recenter(better, stage_of(mixture), stats.counts, stats.precisions, stats.expected)
+        if mixture.schedule.history is not None:
+            better = _extrapolated(better, stats.log_likelihood - settings.penalty(mixture))
+        better = better.replace(schedule=better.schedule and better.schedule.advanced())
+    result = like(model, better)
+    return {name: getattr(result, name) for name in learned(better).keys() & vars(result).keys()}
+
+
+def _by_pixel(mixture: Mixture, stats: Statistics, settings: Settings) -> Mixture:
+    """Improve the images, the variances and the background, under independent noise."""
     view, stage = View.of(mixture), stage_of(mixture)
     # A pixel that shows none of the latent image has the sensor's noise alone.
     ones = jnp.ones((view.averaging.latent_size, 1), mixture.mean.dtype)
@@ -103,9 +124,6 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
         new = new.replace(
             latent_var=jnp.maximum(new.latent_var, floor),
             noise_var=jnp.maximum(new.noise_var, floor),
-            log_prior=_log_shares(stats.counts + settings.prior_count).astype(floor.dtype)
-            if settings.learn_prior
-            else old.log_prior,
         )
         if settings.method != "paper":
             new = where(told_apart | (stage.leave_one_out > 0), new, with_usual_split(new, floor))
@@ -113,20 +131,10 @@ def _changes(model: Any, stats: Statistics, settings: Settings) -> dict[str, Any
 
     each = stats.replace(totals=None, log_likelihood=None, background=None, expected=None)
     standard, smoothness, on_latent = over_clusters(one, standardize(mixture), each)
-    better = restore(mixture, standard).replace(
-        smoothness=smoothness,
-        log_weights=jnp.where(alive(mixture), _log_shares(stats.counts.sum(1)), DROPPED),
-    )
-    better = _with_nuisance(better, stats)
-    if stats.background is not None:
-        better = with_background(mixture, better, stats.precisions, stats.background, on_latent)
-    if mixture.schedule is not None:
-        better = recenter(better, stage, stats.counts, stats.precisions, stats.expected)
-        if mixture.schedule.history is not None:
-            better = _extrapolated(better, stats.log_likelihood - settings.penalty(mixture))
-        better = better.replace(schedule=better.schedule and better.schedule.advanced())
-    result = like(model, better)
-    return {name: getattr(result, name) for name in learned(better).keys() & vars(result).keys()}
+    better = restore(mixture, standard).replace(smoothness=smoothness)
+    if stats.background is None:
+        return better
+    return with_background(mixture, better, stats.precisions, stats.background, on_latent)
 
 
 def _extrapolated(mixture: Mixture, objective: Float[Array, ""]) -> Mixture:
@@ -137,7 +145,7 @@ def _extrapolated(mixture: Mixture, objective: Float[Array, ""]) -> Mixture:
     return with_flat_images(mixture, schedule.history.point).replace(schedule=schedule)
 
 
-def _with_nuisance(mixture: Mixture, stats: Statistics) -> Mixture:
+def _with_nuisance(mixture: Mixture, stats: Sums) -> Mixture:
     """Learn the spread of the noise scales, the tails and the share of junk."""
     if mixture.nuisance is None:
         return mixture

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from .._base import checks
 from .._base.advice import Advice
@@ -18,15 +18,18 @@ from ..transforms import Transforms
 from ..transforms.maps import Affine
 from ..transforms.sets import check_set
 from .data import load_images
+from .deconvolution import matched, measured_spectra
 from .limits import check_working_size
 from .model import Mixture, Model, as_mixture, check_model
 from .moments import Moments, exact_moments, robust_moments
+from .rings import Rings
 
 
 class Problem(PyTree):
     """The data's moments, and the parts of a model that are chosen and not learned."""
 
     moments: Moments
+    spectra: Float[Array, "2 r"] | None  # with a transfer function, the images' power and its own
     transforms: Transforms
     mask: Bool[Array, "..."] | None
     rank: int = static()
@@ -43,6 +46,10 @@ class Problem(PyTree):
     def anneals(self) -> bool:
         """Whether the fit follows a schedule, as all but the paper's do."""
         return self.moments.changes is not None
+
+    def for_start(self, samples: Samples) -> Samples:
+        """Return the images from which a start is made."""
+        return _for_start(samples, self.spectra)
 
     def mixture(self, params: dict[str, Any]) -> Mixture:
         """Return the mixture with these learned fields."""
@@ -65,6 +72,10 @@ class Problem(PyTree):
 @compiled
 def _only_cluster(mixture: Mixture) -> Model:
     return mixture[0]
+
+
+def _for_start(samples: Samples, spectra: Any) -> Samples:
+    return samples if spectra is None else samples.map(matched, spectra, Rings(samples.shape))
 
 
 def pose_problem(
@@ -99,6 +110,9 @@ def pose_problem(
     if refine := bool(refine) or knots is not None:
         _check_refinable(transforms, sensor_noise, knots)
         sensor_noise = "scalar"
+    if filtered := loading.get("transfer") is not None:
+        _check_filterable(transforms, method, mask, background, sensor_noise)
+        background, sensor_noise = False, "scalar"
     if method == "paper" and (refine or background):
         raise ValueError("The paper has no background or continuous poses: use method='fast'.")
     if method == "paper" and not transforms.every_shift:
@@ -117,12 +131,14 @@ def pose_problem(
     if background is None and (method == "paper" or still):
         background = False  # only motion can tell one from the mean
     background = None if background is None else bool(background)
+    spectra = measured_spectra(samples) if filtered else None
     if method == "paper":
         moments = exact_moments(samples, mask)
     else:
-        moments = robust_moments(samples, mask, background)
+        moments = robust_moments(_for_start(samples, spectra), mask, background)
     return samples, Problem(
         moments=_checked(moments),
+        spectra=spectra,
         transforms=laid_out(transforms, kind),
         mask=mask,
         rank=rank,
@@ -170,6 +186,7 @@ def check_resume(resume: Progress, problem: Problem, steps: int) -> None:
     found, needed = (was.schedule is not None, background), (problem.anneals, problem.background)
     if outdated := is_outdated(resume, problem):
         found, needed = background, bool(problem.background)
+    found, needed = (found, was.noise_spectrum is None), (needed, problem.spectra is None)
     if (found, was.refine, was.knots) != (needed, problem.refine, problem.knots):
         raise ValueError(OTHER_OPTIONS)
     if problem.resizable and not outdated:
@@ -201,6 +218,23 @@ def _check_refinable(transforms: Transforms, sensor_noise: str | None, knots: An
         )
     if sensor_noise == "pixel":
         raise ValueError("refine needs scalar sensor noise. Leave out bad pixels with mask.")
+
+
+def _check_filterable(
+    transforms: Transforms, method: str, mask: Any, background: Any, sensor_noise: Any
+) -> None:
+    given = {
+        "method='paper'": method == "paper",
+        "mask": mask is not None,
+        "background=True": background,
+        "sensor_noise='pixel'": sensor_noise == "pixel",
+        "a latent image with other axes": len(transforms.latent_shape) != len(transforms.shape),
+    }
+    if refused := [name for name, value in given.items() if value]:
+        raise ValueError(
+            f"transfer does not go with {refused[0]}, since its model is by frequency and not by "
+            "pixel. Leave one of them out."
+        )
 
 
 def _checked(moments: Moments) -> Moments:

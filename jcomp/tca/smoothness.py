@@ -48,7 +48,7 @@ def smoothed(
     precision, gains = _learned(
         basis + gradient / own, 1 / own, coverage, reliability, strength, shape
     )
-    precision = _by_coefficient(precision, len(basis), shape)
+    precision = by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
         fitted = hessian(rows[0]) + damping * rows[0]
@@ -71,7 +71,7 @@ def wiener(
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
     gains = _learned((image / unit)[None], ones[None], ones, ones[:1], ones[0], shape)[1]
-    return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
+    return image - _filtered(image[None], by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
 def _learned(
@@ -93,7 +93,7 @@ def _learned(
     # Loadings of 0 take no part, and the others share one spectrum, so that it ignores rotations.
     groups = (np.array([~is_mean, is_mean]) & (estimate != 0).any(1)[None]).astype(taper.dtype)
     members, sizes = groups.sum(1, keepdims=True), _bands(shape)[1].astype(taper.dtype)[None]
-    sums = jnp.zeros((2, BANDS), taper.dtype).at[:, _bands(shape)[0]].add(matmul(groups, powers))
+    sums = band_sums(groups, powers, shape)
     noises = (taper**2 * variance).mean(1, keepdims=True)
     # A faint loading is regressed on shrunken factors, so its estimate holds less of the noise.
     noise, held = (
@@ -103,6 +103,12 @@ def _learned(
     signal = jnp.maximum(safe_divide(sums, sizes * members) - held, chance / 2)
     precision = strength * safe_divide((taper**2).mean(), signal)
     return jnp.stack([precision, safe_divide(signal, signal + strength * noise)])
+
+
+def band_sums(groups: Array, values: Float[Array, "k1 m"], shape: tuple[int, ...]) -> Array:
+    """Add up values for the columns of W and the cosines, by group of columns and by band."""
+    sums = matmul(groups.astype(values.dtype), values)
+    return jnp.zeros((len(groups), BANDS), values.dtype).at[:, _bands(shape)[0]].add(sums)
 
 
 def band_means(powers: Float[Array, " m"], shape: tuple[int, ...]) -> Float[Array, " m"]:
@@ -200,7 +206,7 @@ def _filtered(flat: Float[Array, "j m"], gains: Float[Array, "j m"], shape: tupl
     return cosines(gains * cosines(flat, shape), shape, inverse=True)
 
 
-def _by_coefficient(bands: Float[Array, "2 b"], columns: int, shape: tuple[int, ...]) -> Array:
+def by_coefficient(bands: Float[Array, "2 b"], columns: int, shape: tuple[int, ...]) -> Array:
     """Spread values over the columns of W and the cosines. The mean's level is free."""
     rows = bands[(np.arange(columns) == columns - 1).astype(int)][:, _bands(shape)[0]]
     return rows.at[-1, 0].set(0)
