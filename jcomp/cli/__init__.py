@@ -34,5 +34,6 @@ def main(args: Sequence[str] | None = None) -> int:
             raise
         print(f"jcomp: {line}", file=sys.stderr)
         return 1
-    print(*lines, sep="\n")
+    encoding = sys.stdout.encoding or "utf-8"  # it may lack the letters of a name
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
     return 0

@@ -12,7 +12,7 @@ from ._commands import Apply, flag
 from ._counts import check_counts
 from ._covariates import for_model, read_covariates
 from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
-from ._messages import warning
+from ._messages import warn
 from ._output import check_output
 from ._posed import Posed
 from ._result import Result, plural
@@ -31,7 +31,8 @@ def run(command: Apply) -> Result:
 
     data = open_data(command)
     shape = (poses or (model.mean if isinstance(model, epca.Model) else model.average)).shape
-    data, finding, lacking = _matched(data, shape, metadata, may_lack=poses is None)
+    data, finding = _matched(data, shape, metadata, may_lack=poses is None)
+    _warn_of_unused_mask(data, model)
     check_output(command, data, _glm.stacks_wanted(command, poses, data))
     if isinstance(model, epca.Model | glm.Model):
         sizes = read_size_factors(command.size_factors, data)
@@ -49,7 +50,6 @@ def run(command: Apply) -> Result:
     result.findings.insert(0, f"Applied {command.model}, of {plural(model.rank, 'component')}.")
     result.findings.insert(1, finding)
     result.summary["model"] = str(command.model)
-    result.warnings += _unmasked(data, model) + lacking
     return result
 
 
@@ -69,8 +69,8 @@ def _check_flags(command: Apply, model: Any, posed: bool) -> None:
 
 def _matched(
     data: Input, shape: tuple[int, ...], metadata: dict[str, Any], *, may_lack: bool
-) -> tuple[Input, str, list[str]]:
-    """Return the samples with the model's features, how they were matched, and any warning."""
+) -> tuple[Input, str]:
+    """Return the samples with the model's features, and how they were matched."""
     wanted, present = metadata.get("feature_names"), data.about.feature_names
     if wanted is None or present is None:
         if data.shape[1:] not in (shape, (np.prod(shape),)):
@@ -78,7 +78,7 @@ def _matched(
                 f"The model is for samples of shape {shape}, but these have {data.shape[1:]}. "
                 "If the samples are columns, add --transpose."
             )
-        return as_images(data, shape), "Features are matched by position.", []
+        return as_images(data, shape), "Features are matched by position."
     if len(wanted) != np.prod(shape):
         raise ValueError(f"The model names {len(wanted)} features, but has shape {shape}.")
 
@@ -87,7 +87,6 @@ def _matched(
     finding = f"{np.sum(~absent):,} of the file's {len(present):,} features are matched by name."
     if exchanged.any():
         finding += f" At {exchanged.sum():,} the file counts the other allele, and is recounted."
-    warnings: list[str] = []
     if absent.any():
         lack = (
             f"The file lacks {absent.sum():,} of the model's {len(wanted):,} features, such as "
@@ -98,9 +97,9 @@ def _matched(
                 f"{lack}; its own are named like {present[0]!r}. Use the same names, or if the "
                 "samples are columns, add --transpose."
             )
-        warnings.append(warning("missing_features", f"{lack}. They count as missing."))
+        warn("missing_features", f"{lack}. They count as missing.")
     if tuple(wanted) == present:
-        return as_images(data, shape), finding, []
+        return as_images(data, shape), finding
 
     def reordered(batch: Values) -> Values:
         chosen = dense(batch.reshape(batch.shape[0], -1)[:, columns])
@@ -116,7 +115,7 @@ def _matched(
             n if c < 0 else labels[c] for n, c in zip(wanted, columns, strict=True)
         ),
     )
-    return as_images(replace(matched, about=about), shape), finding, warnings
+    return as_images(replace(matched, about=about), shape), finding
 
 
 def _columns(
@@ -134,13 +133,11 @@ def _columns(
     return np.array(columns), np.array([name in others for name in wanted])
 
 
-def _unmasked(data: Input, model: Any) -> list[str]:
+def _warn_of_unused_mask(data: Input, model: Any) -> None:
     """Warn of features that the file marks as bad, since only the model's own mask applies."""
     own = data.about.mask
     if own is None or (model.mask is not None and model.mask.shape != own.shape):
-        return []
+        return
     if count := np.sum(~own if model.mask is None else ~own & np.asarray(model.mask)):
         masked = plural(count, "pixel" if own.ndim > 1 else "feature")
-        text = f"The file masks {masked} that the model uses: fit with its mask."
-        return [warning("unused_mask", text)]
-    return []
+        warn("unused_mask", f"The file masks {masked} that the model uses: fit with its mask.")

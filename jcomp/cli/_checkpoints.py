@@ -19,7 +19,8 @@ from tqdm import tqdm
 from .. import io, load, save, tca
 from ._commands import Glm, Tca, flag
 from ._data import Input, dense
-from ._messages import warning
+from ._messages import warn
+from ._output import hidden_folder
 from ._progress import show
 
 INTERVAL = 60.0  # seconds
@@ -38,7 +39,6 @@ class Checkpoints:
         self.path: Path | None = None
         self.unsaved: tca.Progress | None = None
         self.due = time.monotonic() + INTERVAL
-        self.warnings: list[str] = []
         self.candidates = self._of_these_flags() if command.resume else {}
 
     def __enter__(self) -> Self:
@@ -63,7 +63,7 @@ class Checkpoints:
         found = {
             path: load(path)
             for path, saved in self.candidates.items()
-            if saved.get("checksum", checksum) == checksum
+            if saved["checksum"] == checksum
         }
         if not found:
             path, saved = next(iter(self.candidates.items()))
@@ -73,12 +73,6 @@ class Checkpoints:
                 "--resume."
             )
         self.path = max(found, key=lambda path: _place(found[path]))
-        if "checksum" not in self.candidates[self.path]:
-            text = (
-                f"{self.path.name} was from an older jcomp, so it could not be checked against the "
-                "data. If it came from other data, run again without --resume."
-            )
-            self.warnings.append(warning("old_checkpoint", text))
         return found[self.path]
 
     def record(self, progress: tca.Progress) -> None:
@@ -93,11 +87,11 @@ class Checkpoints:
         if time.monotonic() >= self.due:
             self._save()
 
-    def others(self) -> list[str]:
+    def warn_of_others(self) -> None:
         """Warn of the checkpoints that other runs keep in the folder."""
-        names = ", ".join(path.name for path in self._all() if path != self.path)
-        left = f"Left by another run: {names}. Finish that with --resume, or delete the file."
-        return [warning("other_checkpoints", left)] if names else []
+        if names := ", ".join(path.name for path in self._all() if path != self.path):
+            text = f"Left by another run: {names}. Finish that with --resume, or delete the file."
+            warn("other_checkpoints", text)
 
     def discard(self) -> None:
         """Delete this run's checkpoint."""
@@ -117,8 +111,9 @@ class Checkpoints:
             except ValueError as error:
                 objections.append(f"{error} Leave out --resume.")
                 continue
-            saved = {"refine": False, "background": False} | saved  # an older one lacks them
-            if differing := [k for k, value in self.metadata.items() if saved.get(k) != value]:
+            if "checksum" not in saved:
+                objections.append(f"{path} has no checksum of its data: leave out --resume.")
+            elif differing := [k for k, value in self.metadata.items() if saved.get(k) != value]:
                 objections.append(
                     f"{path} is from a run with another {flag(differing[0])} "
                     f"({saved.get(differing[0])}). Use the same flags, or leave out --resume."
@@ -135,7 +130,6 @@ class Checkpoints:
 
     def _claim(self) -> Path:
         """Create the first name that is free, so that no other run can take it."""
-        self.command.out.mkdir(parents=True, exist_ok=True)
         for path in map(self._name, itertools.count(1)):
             with suppress(FileExistsError):
                 path.touch(exist_ok=False)
@@ -145,13 +139,10 @@ class Checkpoints:
     def _save(self) -> None:
         if self.unsaved is None:
             return
-        began, self.path = time.monotonic(), self.path or self._claim()
-        try:
-            save(self.path, self.unsaved, metadata=self.metadata)
-        finally:
-            if self.path.exists() and self.path.stat().st_size == 0:
-                self.discard()
-                self.path = None
+        began = time.monotonic()
+        with hidden_folder(self.command.out) as folder:
+            save(saved := folder / "checkpoint.npz", self.unsaved, metadata=self.metadata)
+            self.path = saved.replace(self.path or self._claim())
         self.unsaved, now = None, time.monotonic()
         self.due = now + INTERVAL * max(1, (now - began) / 6)  # a tenth of the time, at most
 

@@ -68,6 +68,12 @@ class Command:
     """Colour the report's scores by a column of a table or of an .h5ad; by default, of FILE."""
     reading: Reading = Reading()
 
+    @property
+    def writes_aligned(self) -> bool:
+        """Whether the aligned data is to be written."""
+        flags = vars(self)
+        return bool(flags.get("aligned") or flags.get("crop") or not flags.get("no_aligned", True))
+
     def check(self) -> None:
         """Refuse impossible flags, before any file is read."""
         _at_least(self.reading, batch_size=1, max_bytes=1, skip_rows=0)

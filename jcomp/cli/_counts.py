@@ -11,6 +11,7 @@ from .. import families
 from ..families import Binomial, Family, NegativeBinomial, Poisson
 from ._commands import Epca, Glm, flag
 from ._data import Input
+from ._messages import warn
 
 FAMILIES: dict[str, tuple[Any, str | None]] = {  # the class, and the flag of its parameter
     "poisson": (families.Poisson, None),
@@ -19,6 +20,7 @@ FAMILIES: dict[str, tuple[Any, str | None]] = {  # the class, and the flag of it
     "gaussian": (families.Gaussian, "variance"),
     "gamma": (families.Gamma, "gamma_shape"),
 }
+_NO_CALL = {5, 9, 99, 999}  # codes for a missing genotype: EIGENSTRAT has 9, and BLUPF90 5
 
 
 def choose_family(command: Epca | Glm, data: Input) -> tuple[str, float | None]:
@@ -39,11 +41,14 @@ def choose_family(command: Epca | Glm, data: Input) -> tuple[str, float | None]:
     return name, parameter
 
 
-def check_counts(data: Input, family: Family, mask: ArrayLike | None) -> None:
-    """For a family of counts, refuse anything but counts."""
+def check_counts(
+    data: Input, family: Family, mask: ArrayLike | None, *, assumed: bool = False
+) -> None:
+    """For a family of counts, refuse anything but counts. It is `assumed` if no flag named it."""
     if not isinstance(family, Poisson | Binomial | NegativeBinomial):
         return
     used = np.ones(math.prod(data.shape[1:]), bool) if mask is None else np.ravel(mask)
+    large: set[float] = set()  # a few of the values above 2
     for start, batch in data.batches():
         rows = sparse.csr_array(batch.reshape(batch.shape[0], -1).astype(float))
         rows.data[~used[rows.indices] | np.isnan(rows.data)] = 0
@@ -53,9 +58,20 @@ def check_counts(data: Input, family: Family, mask: ArrayLike | None) -> None:
             raise ValueError(
                 f"{_place(data, start + entries.row[at], entries.col[at])} is "
                 f"{rows.data[at]:.8g}, which is not a count. Give raw counts, not normalized or "
-                "logarithmic ones. For other data, use jcomp epca with --family gaussian or "
-                "--family gamma."
+                "logarithmic ones, and NA for a missing value. For other data, use jcomp epca with "
+                "--family gaussian or --family gamma."
             )
+        if len(large) < 2:
+            large.update(np.unique(rows.data[rows.data > 2])[:2])
+    if len(data.shape) == 2 and len(large) == 1 and large <= _NO_CALL:
+        code = int(large.pop())
+        text = (
+            f"The only value above 2 is {code}, so these look like genotypes with {code} for a "
+            "missing call. Write NA in its place, and use --family binomial --trials 2."
+        )
+        if assumed or (isinstance(family, Binomial) and code > np.max(family.trials)):
+            raise ValueError(text + " If they are counts, give --family poisson." * assumed)
+        warn("missing_code", text)
 
 
 def _place(data: Input, row: int, column: int) -> str:

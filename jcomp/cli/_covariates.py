@@ -14,7 +14,7 @@ Coding = list[tuple[str, list[str] | None]]  # each column's name, and its label
 
 def read_covariates(command: Glm | Apply, data: Input) -> list[Known]:
     """Return the columns, which must have a value for every sample."""
-    columns = [read_known(text, "--covariates", command, data) for text in command.covariates]
+    columns = [read_known(text, "--covariates", command, data.about) for text in command.covariates]
     for column in columns:
         if "" in (labels := column.labels):
             row, names = labels.index(""), data.about.sample_names

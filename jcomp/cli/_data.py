@@ -1,10 +1,11 @@
 """A command's samples, handled alike whether they are in memory or streamed."""
 
 import math
-import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -13,7 +14,11 @@ from jaxtyping import Bool, Float, Shaped
 from scipy import sparse
 
 from .. import io
+from ._colors import Colors, read_colors
 from ._commands import Command
+from ._known import rows_of
+from ._messages import warn
+from ._native import Layout, input_layout
 from ._progress import announce, counted
 
 _RESULT_ENTRIES = 2**22  # of one dense batch of results
@@ -29,11 +34,15 @@ class Input:
         source: What the library's functions take: an array, or a function that yields batches.
         shape: The number of samples, then the shape of one.
         about: The names, the mask and whatever else the file says.
+        colors: What `--color` asks for.
+        layout: How the aligned samples are written, if in the input's own format.
     """
 
     source: Values | Callable[[], Iterator[Values]]
     shape: tuple[int, ...]
     about: io.Dataset | io.Stream
+    colors: Colors | None
+    layout: Layout | None
 
     def batches(self) -> Iterator[tuple[int, Values]]:
         """Yield each batch, small enough to be made dense, after the index of its first sample."""
@@ -68,28 +77,50 @@ def dense(values: Values) -> np.ndarray:
 
 
 def open_data(command: Command) -> Input:
-    """Load the command's file, or with `--batch-size` open it as a stream."""
+    """Load the command's file, or with `--batch-size` open it as a stream.
+
+    Whatever else the results need from files is read now, so that it cannot fail after the fit.
+    """
     announce(f"Reading {command.file}")
     options = asdict(command.reading)
     shape, batch_size = options.pop("shape"), options.pop("batch_size")
     options["max_bytes"] = int(options["max_bytes"])
     options |= {name: options[name] == "true" for name in ("header", "names") if options[name]}
     reader = io.read if batch_size is None else partial(io.stream, batch_size=batch_size)
-    with warnings.catch_warnings():  # the file's own are told with the results
-        warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
-        about = reader(command.file, **options)
-    if isinstance(about, io.Dataset):
-        data = Input(source=about.values, shape=about.shape, about=about)
-    else:
-        stream, passes = about, 0
-
-        def one_pass() -> Iterator[Values]:
-            nonlocal passes
-            passes += 1
-            return counted(stream(), stream.shape[0], f"pass {passes} over the file")
-
-        data = Input(source=one_pass, shape=stream.shape, about=stream)
+    about = reader(command.file, **options)
+    native = command.writes_aligned and command.format is None
+    data = Input(
+        source=about.values if isinstance(about, io.Dataset) else _passes(about, command.file),
+        shape=about.shape,
+        about=about,
+        colors=read_colors(command, about),
+        layout=input_layout(command, about) if native else None,
+    )
     return data if shape is None else as_images(data, shape)
+
+
+def _passes(stream: io.Stream, path: Path) -> Callable[[], Iterator[Values]]:
+    """Return a function that starts a pass, and fails at a batch that differs from the first's.
+
+    A checksum notices a change in a linked file too, and ignores one of the time stamp alone.
+    """
+    checksums: dict[int, int] = {}
+    numbers = count(1)
+
+    def one_pass() -> Iterator[Values]:
+        title = f"pass {next(numbers)} over the file"
+        for index, batch in enumerate(counted(stream(), stream.shape[0], title)):
+            checksum, is_dense = 0, isinstance(batch, np.ndarray)
+            for part in [batch] if is_dense else [batch.data, batch.indices, batch.indptr]:
+                checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
+            if checksums.setdefault(index, checksum) != checksum:
+                raise ValueError(
+                    f"{path}: it changed while jcomp was reading it, so the results would mix two "
+                    "versions. Run again once nothing is writing to it."
+                )
+            yield batch
+
+    return one_pass
 
 
 def as_images(data: Input, shape: tuple[int, ...]) -> Input:
@@ -134,7 +165,15 @@ def read_mask(choice: str | None, data: Input) -> Bool[np.ndarray, "..."] | None
         raise ValueError(
             f"{choice}: the mask has shape {values.shape}, but a sample has {data.shape[1:]}."
         )
-    return np.nan_to_num(values).reshape(data.shape[1:]) != 0
+    mask = np.nan_to_num(values).reshape(data.shape[1:]) != 0
+    if mask.mean() < 0.5:
+        warn(
+            "inverted_mask",
+            f"The mask {choice} keeps only {mask.sum():,} of {mask.size:,} features. If it has 1 "
+            "at the bad pixels, as pyFAI's and Eiger's masks do, invert it: --mask ignores those "
+            "at 0.",
+        )
+    return mask
 
 
 def read_size_factors(
@@ -151,17 +190,11 @@ def read_size_factors(
         if table.shape[1:] != (1,):
             raise ValueError(f"{path}: it must have a header and two columns, of names and sizes.")
         sizes, names = dense(table.values)[:, 0], table.sample_names
-    wanted = data.about.sample_names
-    if names is not None and wanted is not None and names != wanted:
-        by_name = dict(zip(names, sizes, strict=True))
-        if len(by_name) < len(names):
-            raise ValueError(f"{path}: its names repeat, so list the samples in the data's order.")
-        if absent := [name for name in wanted if name not in by_name]:
-            raise ValueError(f"{path}: it has no size for the sample {absent[0]!r}.")
-        sizes = np.array([by_name[name] for name in wanted])
-    if len(sizes) != data.shape[0]:
-        raise ValueError(f"{path}: it has {len(sizes)} sizes for {data.shape[0]} samples.")
-    return sizes
+    rows = rows_of(path, names, len(sizes), data.about)
+    if data.about.sample_names and (rows < 0).any():
+        absent = data.about.sample_names[rows.argmin()]
+        raise ValueError(f"{path}: it has no size for the sample {absent!r}.")
+    return sizes[rows]
 
 
 def _read_array(path: Path) -> np.ndarray:

@@ -1,14 +1,12 @@
 """`jcomp epca`, and what any ePCA model says about a file."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from .. import epca, families, plot
-from ._colors import read_colors
 from ._commands import Apply, Epca
 from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
@@ -45,8 +43,7 @@ def run(command: Epca) -> Result:
     cells = data.about.single_cell and name in ("poisson", "negative-binomial")
     mask = read_mask(command.mask, data)
     sizes = read_size_factors(command.size_factors, data, "auto" if cells else None)
-    read_colors(command, data)  # a fault in them is better met before the fit
-    check_counts(data, family, mask)
+    check_counts(data, family, mask, assumed=command.family is None)
 
     if option is not None and parameter is None:
         announce("Estimating theta")
@@ -58,7 +55,6 @@ def run(command: Epca) -> Result:
 
     result = describe(command, model, data, sizes, in_sample=True)
     result.model = model
-    result.warnings[:0] = info.warnings
     noise = name if option is None else f"{name}, {option.replace('_', ' ')} {parameter:.4g}"
     result.findings = [_verdict(info, command.rank), f"Noise model: {noise}."]
     if cells and command.size_factors is None:
@@ -84,7 +80,6 @@ def describe(
         own = sizes[rows] if isinstance(sizes, np.ndarray) else sizes
         return epca.denoise(model, counts, size_factors=own)
 
-    colors = read_colors(command, data)
     announce("Scoring")
     scores = np.asarray(epca.scores(model, data.source, size_factors=sizes, in_sample=in_sample))
     signal = scores[:, np.asarray(model.spikes) > 0]
@@ -98,12 +93,9 @@ def describe(
             "variances": model.variances.tolist(),
         },
         sections=[
-            *score_sections(
-                signal, data, "Each sample's coordinates, in units of the noise.", colors
-            ),
+            *score_sections(signal, data, "Each sample's coordinates, in units of the noise."),
             before_and_after(data, denoise, model.mask, scores),
         ],
-        warnings=[] if colors is None else list(colors.warnings),
         stacks={"denoised": derived(data, data.shape[1:], denoise)} if command.denoised else {},
     )
 
@@ -120,10 +112,9 @@ def _check_size(command: Epca, data: Input) -> None:
 
 def _fit(command: Epca, data: Input, family: Any, **options: Any) -> tuple[epca.Model, epca.Info]:
     options |= {"rank": command.rank, "max_rank": command.max_rank}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-        if command.steerable:
-            return epca.fit_steerable(data.source, family, center=command.center, **options)
-        return epca.fit(data.source, family, key=command.seed, **options)
+    if command.steerable:
+        return epca.fit_steerable(data.source, family, center=command.center, **options)
+    return epca.fit(data.source, family, key=command.seed, **options)
 
 
 def _verdict(info: epca.Info, asked: int | None) -> str:

@@ -1,7 +1,6 @@
 """`jcomp glm`, and what any glm model says about a file."""
 
 import math
-import warnings
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from .. import glm, plot
 from ._alignment import drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors, grouped, read_colors
+from ._colors import Colors
 from ._commands import Apply, Glm
 from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
@@ -23,7 +22,7 @@ from ._known import Known
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
 from ._parts import component_section
-from ._poses import Plan, pose_columns, wanted
+from ._poses import Plan, check_clusters, pose_columns, wanted
 from ._progress import announce
 from ._result import (
     SHOWN,
@@ -41,6 +40,7 @@ from ._result import (
 def run(command: Glm) -> Result:
     """Fit the file and describe the fit."""
     checkpoints, data = Checkpoints(command), open_within_memory(command)
+    check_clusters(command, data)
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
     family = family_type() if parameter is None else family_type(parameter)
@@ -49,8 +49,7 @@ def run(command: Glm) -> Result:
     columns = read_covariates(command, data)
     numbers = as_array(columns)
     _check_size(command, data, columns)
-    read_colors(command, data)  # a fault in them is better met before the fit
-    check_counts(data, family, mask)
+    check_counts(data, family, mask, assumed=command.family is None)
     poses = Plan.of(command, data).build() if command.posed else None
     check_output(command, data, stacks_wanted(command, poses, data))
     resume = checkpoints.begin(data, mask, sizes, numbers)
@@ -58,29 +57,27 @@ def run(command: Glm) -> Result:
 
     announce(f"Fitting {plural(data.shape[0], 'sample')}")
     with checkpoints:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-            model, info = glm.fit(
-                data.source,
-                family,
-                command.rank,
-                transforms=poses,
-                clusters=command.clusters,
-                size_factors=sizes,
-                covariates=covariates,
-                mask=mask,
-                key=command.seed,
-                max_rank=command.max_rank,
-                steps=command.steps,
-                restarts=command.restarts,
-                resume=resume,
-                checkpoint=checkpoints.record,
-            )
+        model, info = glm.fit(
+            data.source,
+            family,
+            command.rank,
+            transforms=poses,
+            clusters=command.clusters,
+            size_factors=sizes,
+            covariates=covariates,
+            mask=mask,
+            key=command.seed,
+            max_rank=command.max_rank,
+            steps=command.steps,
+            restarts=command.restarts,
+            resume=resume,
+            checkpoint=checkpoints.record,
+        )
         assert info.survey is not None
         result = describe(command, model, data, sizes, columns, covariates, info.survey.match)
         noise = {} if option is None else {option: float(getattr(model.family, option))}
         _add_the_fit(result, model, info, {"family": name} | noise)
     result.checkpoints = checkpoints
-    result.warnings += checkpoints.warnings + checkpoints.others()
     return result
 
 
@@ -107,7 +104,6 @@ def describe(
         own = jax.tree.map(lambda x: x[rows] if isinstance(x, np.ndarray) else x, given)
         return function(model, counts, **own)
 
-    colors = read_colors(command, data)
     announce("Scoring")
     match = jax.device_get(match or glm.match(model, data.source, **given))
     scores = np.asarray(match.factors)
@@ -118,19 +114,18 @@ def describe(
         "rank": model.rank,
         "variances": model.variances.tolist(),
     }
-    result.warnings += [] if colors is None else colors.warnings
     if poses is not None and len(poses) > 1:
         columns |= pose_columns(poses, match) | {"probability": match.probability}
         certainty = f"has a median probability of {np.median(match.probability):.2f}"
         result.findings.append(f"A sample's best pose of {len(poses):,} {certainty}.")
         result.sections += drift(columns, data)
-    text = "Each sample's coordinates, in which distance is that between log rates."
+    colors, text = None, "Each sample's coordinates, in which distance is that between log rates."
     if model.log_weights.ndim:
         columns["cluster"], text = match.cluster + 1, f"{text} Each cluster has its own."
         counts = np.bincount(match.cluster, minlength=len(model.log_weights)).tolist()
         result.summary["cluster_sizes"] = dict(enumerate(counts, 1))
         result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in counts)}.")
-        colors = colors or Colors("cluster", {"groups": columns["cluster"]})
+        colors = Colors("cluster", {"groups": columns["cluster"]})
     result.sections += score_sections(scores, data, text, colors)
     result.sections += _mixing(scores, known)
     denoise = partial(of_some, glm.denoise)
@@ -150,16 +145,19 @@ def _check_size(command: Glm, data: Input, columns: list[Known]) -> None:
     most = glm.default_max_rank(bool(command.posed or command.clusters))
     rank = min(n, p, command.max_rank or most if command.rank is None else command.rank)
     covariates = sum(1 if each.numeric else len(set(each.labels)) for each in columns)
-    entries = p * (1 + covariates + rank) * (4 + covariates)
-    way_out = "set a lower --rank, use fewer features"
+    entries = (command.clusters or 1) * p * (1 + covariates + rank) * (4 + covariates)
+    way_out = f"set a lower --rank{' or --clusters' * bool(command.clusters)}, use fewer features"
     check_size(f"A fit of {p:,} features at rank {rank}", entries, command, way_out)
-    check_memory(command, getattr(data.source, "nbytes", 0), 4 * (4 * entries + 8 * n * rank))
+    check_memory(
+        command,
+        getattr(data.source, "nbytes", 0),
+        4 * (4 * entries + 8 * n * rank * (command.clusters or 1)),
+    )
 
 
 def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[str, Any]) -> None:
     assert info.survey is not None
     result.model = model
-    result.warnings[:0] = info.warnings
     steps, dispersion = (
         f"{plural(int(info.steps), 'step')} beyond its start",
         float(info.survey.dispersion),
@@ -237,12 +235,7 @@ def _mixing(scores: np.ndarray, columns: list[Known]) -> list[Section]:
     """Show the first scores by each covariate."""
     if not columns or not scores.size:
         return []
-    figures = [
-        plot.scores(scores, values=column.values)
-        if column.numeric
-        else plot.scores(scores, groups=grouped(column.labels))
-        for column in columns
-    ]
+    figures = [plot.scores(scores, **column.colors) for column in columns]
     names = ", then by ".join(column.name for column in columns)
     text = f"The first scores, coloured by {names}. Samples of one kind should be well mixed."
     return [Section("What is left of the covariates", text, figures)]

@@ -10,28 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from .. import save
+from .. import Advice, save
 from ._commands import Command
-from ._messages import warning, worded
-from ._native import write_as_it_came
-from ._output import FILES, check_folder, created, staging
+from ._messages import collected_warnings, warn, worded
+from ._output import FILES, check_folder, created, layout_of, staging
 from ._progress import announce
 from ._report import write_report
-from ._result import Result, Stack, plural
+from ._result import Result, plural
 from ._star import write_star
-from ._writers import named, write_stack, write_table
+from ._writers import Stack, named, write_stack, write_table
 
 
 def carry_out(command: Command, run: Callable[[Any], Result]) -> list[str]:
     """Run a command, and return what to print. Earlier results stay unless all of it succeeds."""
     check_folder(command)
-    with created(command.out):
+    with created(command.out), collected_warnings(command) as warnings:
         result = run(command)
         with result.checkpoints or nullcontext(), staging(command.out) as folder:
             announce("Writing")
             _write_arrays(folder, command, result)
             written = {"report.html", "summary.json", *(file.name for file in folder.iterdir())}
-            summary = _summary(command, result, written)
+            summary = _summary(command, result, written, warnings)
             (folder / "summary.json").write_text(json.dumps(summary, indent=2, default=str) + "\n")
             write_report(folder / "report.html", summary, result.sections)
     if result.checkpoints:
@@ -50,15 +49,13 @@ def _write_arrays(folder: Path, command: Command, result: Result) -> None:
         columns |= dict(zip(("row", "column"), np.unravel_index(range(n), about.grid), strict=True))
     _write_columns(folder / "scores.csv", columns | result.columns)
     for name, stack in result.stacks.items():
-        if name == "aligned" and command.format is None:
-            write_as_it_came(folder / name, stack, command, result.data)
-        else:
-            write_stack(folder / f"{name}.{command.format or 'npy'}", stack)
+        suffix, options = layout_of(name, command, result.data)
+        write_stack(folder / f"{name}{suffix}", stack, **options)
     if result.star:
         write_star(folder / "particles.star", result.star)
     if result.model is not None:
         names = {} if about.feature_names is None else {"feature_names": about.feature_names}
-        save(folder / "model.npz", result.model, metadata=names | result.metadata)
+        save(folder / "model.npz", result.model, metadata=names)
         _write_components(folder, command, result)
 
 
@@ -85,14 +82,16 @@ def _write_columns(path: Path, columns: dict[str, Any]) -> None:
     write_table(path, list(columns), zip(*columns.values(), strict=True))
 
 
-def _summary(command: Command, result: Result, written: set[str]) -> dict[str, Any]:
+def _summary(
+    command: Command, result: Result, written: set[str], warnings: list[Advice]
+) -> dict[str, Any]:
     n, *shape = result.data.shape
     size = f"{plural(n, 'sample')} of {' x '.join(f'{size:,}' for size in shape)} values"
     size += f", {masked:,} of them masked." if (masked := result.summary["masked"]) else "."
-    warnings = [*result.data.about.warnings, *result.warnings]
+    if result.checkpoints:
+        result.checkpoints.warn_of_others()
     if stale := [name for name in FILES if name not in written and (command.out / name).exists()]:
-        text = f"Left from an earlier run, and not from this one: {', '.join(stale)}."
-        warnings.append(warning("stale_files", text))
+        warn("stale_files", f"Left from an earlier run, and not from this one: {', '.join(stale)}.")
     return {
         "method": result.method,
         "version": version("jcomp"),
@@ -101,7 +100,7 @@ def _summary(command: Command, result: Result, written: set[str]) -> dict[str, A
         "shape": shape,
         "findings": [size, *result.findings],
         "warnings": [worded(each, command, result.data.about.sample_names) for each in warnings],
-        "warning_codes": [getattr(each, "code", None) for each in warnings],
+        "warning_codes": [each.code for each in warnings],
         **result.summary,
         **({"components": list(result.components)} if result.components else {}),
         "files": [name for name in FILES if name in written],

@@ -1,15 +1,16 @@
 """`[TABLE:]COLUMN`: something that is known of each sample, put in the samples' order."""
 
+from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import io
 from ._commands import Command
-from ._data import Input
 
 _MOST_LABELS = 10  # whole numbers with no more values than this are shown as labels
+_LEGEND = 20  # groups in a legend
 
 
 class Known(NamedTuple):
@@ -35,6 +36,15 @@ class Known(NamedTuple):
             return self.values.tolist()
         return [f"{value:.15g}" if np.isfinite(value) else "" for value in self.values]
 
+    @property
+    def colors(self) -> dict[str, Any]:
+        """The options of `plot.scores`. Of too many labels, the rarest share one colour."""
+        if self.numeric:
+            return {"values": self.values}
+        counts = Counter(labels := [label or "(missing)" for label in self.labels])
+        kept = dict(counts.most_common(_LEGEND if len(counts) <= _LEGEND else _LEGEND - 1))
+        return {"groups": np.array([label if label in kept else "(others)" for label in labels])}
+
 
 def source_of(text: str, command: Command) -> tuple[Path, str]:
     """Split `[TABLE:]COLUMN`, either part of which can hold a colon of its own."""
@@ -44,7 +54,7 @@ def source_of(text: str, command: Command) -> tuple[Path, str]:
     return command.file, text
 
 
-def read_known(text: str, flag: str, command: Command, data: Input) -> Known:
+def read_known(text: str, flag: str, command: Command, about: io.Dataset | io.Stream) -> Known:
     """Return the column that a flag names."""
     path, name = source_of(text, command)
     try:
@@ -56,19 +66,22 @@ def read_known(text: str, flag: str, command: Command, data: Input) -> Known:
             f"{error}. For a column of another file, give {flag} TABLE:COLUMN, with a TABLE that "
             "exists."
         ) from error
-    rows, blank = _rows(path, column, data), np.nan if column.values.dtype.kind == "f" else ""
+    rows = rows_of(path, column.sample_names, column.shape[0], about)
+    blank = np.nan if column.values.dtype.kind == "f" else ""
     values = np.where(rows < 0, blank, np.asarray(column.values)[rows])
     return Known(path, name, values, int(np.sum(rows < 0)))
 
 
-def _rows(path: Path, column: io.Dataset, data: Input) -> np.ndarray:
-    """Return each sample's row in the column, or -1: by name if both have names."""
-    names, wanted, n = column.sample_names, data.about.sample_names, data.shape[0]
+def rows_of(
+    path: Path, names: tuple[str, ...] | None, length: int, about: io.Dataset | io.Stream
+) -> np.ndarray:
+    """Return each sample's row in a table of this length, or -1: by name if both have names."""
+    wanted, n = about.sample_names, about.shape[0]
     if names is None or wanted is None or names == wanted:
-        if column.shape[0] != n:
+        if length != n:
             raise ValueError(
-                f"{path}: it has {column.shape[0]:,} rows for {n:,} samples. If the data's "
-                "samples are columns, add --transpose."
+                f"{path}: it has {length:,} rows for {n:,} samples. If the data's samples are "
+                "columns, add --transpose."
             )
         return np.arange(n)
     by_name = {name: row for row, name in enumerate(names)}

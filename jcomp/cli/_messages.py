@@ -1,6 +1,10 @@
-"""The library's advice, in terms of this command's flags."""
+"""Warnings and errors, with this command's flags in the place of the library's arguments."""
 
-from collections.abc import Sequence
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from .. import Advice
 from ._commands import Command, flag
@@ -46,6 +50,26 @@ def worded(message: object, command: Command | None, names: Sequence[str] | None
     return message.worded(spell)
 
 
-def warning(code: str, text: str) -> Advice:
-    """Return a warning of the command's own. Its text is no template, and can quote any name."""
-    return Advice(text.replace("{", "{{").replace("}", "}}"), code=code)
+def warn(code: str, text: str) -> None:
+    """Issue a warning of the command's own. Its text is no template, and can quote any name."""
+    warnings.warn(Advice(text.replace("{", "{{").replace("}", "}}"), code=code), stacklevel=2)
+
+
+@contextmanager
+def collected_warnings(command: Command) -> Iterator[list[Advice]]:
+    """Collect jcomp's warnings for the results. If the block fails, print them: one may say why."""
+    found: list[Advice] = []
+
+    def collect(message: Any, *where: Any) -> None:
+        if not isinstance(advice := next(iter(message.args), None), Advice):
+            show(message, *where)
+        elif advice not in found:
+            found.append(advice)
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        show, warnings.showwarning = warnings.showwarning, collect  # type: ignore[assignment]
+        try:
+            yield found
+        except Exception:
+            sys.stderr.writelines(f"Warning: {worded(each, command)}\n" for each in found)
+            raise

@@ -1,14 +1,14 @@
-"""Aligned samples in the format that they came in, with the input's axes and calibration."""
+"""The input's format, axes and calibration, in which the aligned samples are written by default."""
 
 import importlib
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from .. import io
 from ._commands import Command
-from ._data import Input
-from ._result import Stack
-from ._writers import write_stack
 
 _WRITTEN_AS = {".tif": ".tif", ".tiff": ".tif", ".mrcs": ".mrcs", ".csv": ".csv"}
 _WRITTEN_AS |= dict.fromkeys([".mrc", ".st", ".ali", ".rec", ".map"], ".mrc")
@@ -17,8 +17,15 @@ _COUNTED = {"ImageJ", "images", "frames", "slices", "channels", "hyperstack", "L
 _CALIBRATION = ("PhysicalSize", "TimeIncrement")
 
 
-def write_as_it_came(stem: Path, stack: Stack, command: Command, data: Input) -> None:
-    """Write TIFF, MRC and tables as such, and the rest as `.npy`. A folder is like its files."""
+class Layout(NamedTuple):
+    """A file's extension, and the options of its writer."""
+
+    suffix: str
+    options: dict[str, Any]
+
+
+def input_layout(command: Command, about: io.Dataset | io.Stream) -> Layout:
+    """Return that of TIFF, MRC and tables, and `.npy` for the rest. A folder is like its files."""
     files = sorted(command.file.iterdir()) if command.file.is_dir() else [command.file]
     kinds = {
         file: _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
@@ -29,17 +36,17 @@ def write_as_it_came(stem: Path, stack: Stack, command: Command, data: Input) ->
     model = next(iter(stacks), command.file)
     kind, transpose = kinds.get(model), command.reading.transpose
     if kind in (".csv", ".tsv"):
-        write_stack(stem.with_suffix(kind), stack, transpose=transpose, invent_names=False)
-    elif kind is None or stack.grid or (kind != ".tif" and "channel" in (data.about.axes or ())):
-        write_stack(stem.with_suffix(".npy"), stack, transpose=transpose)
-    elif kind == ".tif":
-        write_stack(stem.with_suffix(kind), stack, **_tiff_layout(model, data.shape[1:]))
-    else:
-        reader = importlib.import_module("mrcfile.mrcfile").MrcFile
-        with warnings.catch_warnings(action="ignore"):
-            like = reader(model, permissive=True, header_only=True)
-        with like:
-            write_stack(stem.with_suffix(kind), stack, like=like)
+        return Layout(kind, {"transpose": transpose, "invent_names": False})
+    if kind is None or about.grid or (kind != ".tif" and "channel" in (about.axes or ())):
+        return Layout(".npy", {"transpose": transpose})
+    if kind == ".tif":
+        return Layout(kind, _tiff_layout(model, about.shape[1:]))
+    reader = importlib.import_module("mrcfile.mrcfile").MrcFile
+    with warnings.catch_warnings(action="ignore"):
+        like = reader(model, permissive=True, header_only=True)
+    with like, np.errstate(all="ignore"):  # a header may have no grid
+        voxel = tuple(np.nan_to_num(like.voxel_size.item(), posinf=0))
+        return Layout(kind, {"header": like.header.copy(), "voxel_size": voxel})
 
 
 def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:

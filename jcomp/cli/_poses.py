@@ -10,7 +10,7 @@ import numpy as np
 from .. import io, tca, transforms
 from ..transforms import Transforms
 from ._commands import Apply, Glm, Tca
-from ._data import Input
+from ._data import Input, check_size
 from ._memory import check_memory
 
 _CHANNELS = 4  # a third axis up to this long holds colours, which are not shifted
@@ -95,13 +95,34 @@ def check_reach(largest: int, data: Input) -> None:
         )
 
 
+def check_knots(command: Tca, data: Input) -> None:
+    """Refuse a warp that the samples cannot determine, or whose Jacobian is too large."""
+    if command.knots:
+        sizes = [data.shape[1 + axis] for axis in moving_axes(data)]
+        parameters = len(sizes) * math.prod(min(command.knots, size) for size in sizes)
+        if command.knots > max(sizes) or parameters > math.prod(sizes):
+            raise ValueError(
+                f"--knots {command.knots} gives the warp more parameters than a sample of shape "
+                f"{data.shape[1:]} can determine: lower it."
+            )
+        entries = parameters * math.prod(data.shape[1:])
+        check_size("The Jacobian of one sample's warp", entries, command, "lower --knots")
+
+
+def check_clusters(command: Tca | Glm, data: Input) -> None:
+    """Refuse more clusters than there are samples."""
+    if isinstance(command.clusters, int) and command.clusters > data.shape[0]:
+        raise ValueError(
+            f"--clusters {command.clusters} is more than the {data.shape[0]:,} samples: lower it."
+        )
+
+
 def wanted(command: Tca | Glm | Apply, poses: Transforms) -> dict[str, tuple[int, ...]]:
     """Return the shape of a sample in each stack that the command is to write."""
     shapes = {"denoised": poses.shape} if command.denoised else {}
-    if command.aligned and not command.crop:
-        shapes["aligned"] = poses.latent_shape
-    elif command.crop or (isinstance(command, Tca) and not command.no_aligned):
-        shapes["aligned"] = poses.shape
+    if command.writes_aligned:
+        with_margin = command.aligned and not command.crop
+        shapes["aligned"] = poses.latent_shape if with_margin else poses.shape
     return shapes
 
 

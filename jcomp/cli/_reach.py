@@ -7,17 +7,15 @@ from jaxtyping import Float, Int
 from scipy import fft
 
 from ._commands import Tca
-from ._messages import warning
+from ._messages import warn
 
 _ERROR_RATIO = 0.8  # of a sample's squared error: noise alone gains far less from another shift
 
 
-def beyond_reach(
-    command: Tca, columns: dict[str, Any], residuals: dict[int, np.ndarray]
-) -> list[str]:
+def warn_of_reach(command: Tca, columns: dict[str, Any], residuals: dict[int, np.ndarray]) -> None:
     """Warn of samples that fit better beyond the largest shift."""
     if command.shifts in ("all", "auto", 0) or command.rotations > 1 or command.flips:
-        return []  # after a rotation or a flip, the aligned axes are other ones
+        return  # after a rotation or a flip, the aligned axes are other ones
     radius = int(command.shifts)
     shifts = np.transpose([v for k, v in columns.items() if k.startswith("shift_")]).round()
     wanted = [
@@ -25,14 +23,13 @@ def beyond_reach(
         for row, more in residuals.items()
         if np.abs(shifts[row]).max() >= radius and more.any()
     ]
-    if not (beyond := [shift for shift in wanted if shift > radius]):
-        return []
-    text = (
-        f"Of {len(residuals)} samples checked, {len(beyond)} would match the others better at a "
-        f"shift of up to {max(beyond)}, but the largest allowed is {radius}: raise --shifts, or "
-        "leave it out."
-    )
-    return [warning("shifts_at_edge", text)]
+    if beyond := [shift for shift in wanted if shift > radius]:
+        warn(
+            "shifts_at_edge",
+            f"Of {len(residuals)} samples checked, {len(beyond)} would match the others better at "
+            f"a shift of up to {max(beyond)}, but the largest allowed is {radius}: raise --shifts, "
+            "or leave it out.",
+        )
 
 
 def residual_shift(

@@ -13,6 +13,7 @@ from ._checkpoints import Checkpoints
 from ._colors import Colors
 from ._data import Input, dense
 from ._spectra import headings
+from ._writers import Stack
 
 SHOWN = 12  # components in a figure
 
@@ -27,35 +28,19 @@ class Section:
     table: list[list[str]] = field(default_factory=list)  # its first row is the header
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stack:
-    """Samples to be written, which are made a batch at a time."""
-
-    shape: tuple[int, ...]
-    batches: Callable[[], Iterator[Float[np.ndarray, "rows ..."]]]
-    sample_names: tuple[str, ...] | None = None
-    feature_names: tuple[str, ...] | None = None
-    grid: tuple[int, ...] | None = None
-    pixel_size: float | None = None
-
-
 @dataclass(kw_only=True)
 class Result:
     """The contents of the output folder.
 
     Attributes:
-        method: `"ePCA"`, `"TCA"` or `"glm"`.
-        data: The samples.
         columns: Those of `scores.csv`, by name.
         findings: A few sentences, for the terminal and the top of the report.
         summary: The method's own part of `summary.json`.
         sections: The report.
         stacks: The denoised and the aligned data, by name.
         model: The model to save, if it is new.
-        metadata: What to save with it, beside the features' names.
         components: Arrays in the shape of a sample, by name, to be written with it.
         star: The tables of `particles.star`, if the samples are particles.
-        warnings: Whatever is amiss.
         checkpoints: The fit's, which matter until the results are written.
     """
 
@@ -67,10 +52,8 @@ class Result:
     sections: list[Section] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)
     model: Any = None
-    metadata: dict[str, Any] = field(default_factory=dict)
     components: dict[str, np.ndarray] = field(default_factory=dict)
     star: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     checkpoints: Checkpoints | None = None
 
 
@@ -113,13 +96,14 @@ def score_columns(scores: Float[np.ndarray, "n rank"]) -> dict[str, Any]:
 
 
 def score_sections(
-    scores: Float[np.ndarray, "n rank"], data: Input, text: str, colors: Colors | None
+    scores: Float[np.ndarray, "n rank"], data: Input, text: str, default: Colors | None = None
 ) -> list[Section]:
     """Show the leading scores: against each other and, for a spectrum image, as maps."""
     rank = scores.shape[1]
     if rank == 0:
         return []
     pairs = [(0, 1), (2, 3)] if rank > 3 else [(0, 1), (0, 2)] if rank == 3 else [(0, 1)]
+    colors = data.colors or default
     options = {} if colors is None else colors.options
     text += "" if colors is None else f" The colour is its {colors.name}."
     figures = [plot.scores(scores, pair=pair, **options) for pair in pairs]

@@ -16,6 +16,15 @@ def holds_particles(file: Path, data: Input) -> bool:
     return file.suffix.lower() == ".mrcs" and square and data.about.grid is None
 
 
+def check_path(file: Path) -> None:
+    """Refuse a stack whose path cannot stand in a STAR file."""
+    if odd := [mark for mark in str(file) if mark == '"' or not mark.isprintable()]:
+        raise ValueError(
+            f"The path {str(file)!r} holds {odd[0]!r}, which cannot be written in particles.star: "
+            "rename it."
+        )
+
+
 def tables(file: Path, data: Input, columns: dict[str, Any]) -> dict[str, Any]:
     """Translate the columns of `scores.csv`."""
     n, size, _ = data.shape

@@ -13,17 +13,25 @@ from .. import plot, tca, transforms
 from . import _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors, read_colors
+from ._colors import Colors
 from ._commands import Apply, Tca
 from ._data import Input, check_dense_size, open_data, read_mask
 from ._memory import open_within_memory
-from ._messages import warning
+from ._messages import warn
 from ._output import check_output
 from ._parts import background_section, choice_section, component_section, components_of
 from ._posed import Posed
-from ._poses import Plan, check_reach, moving_axes, pose_columns, wanted
+from ._poses import (
+    Plan,
+    check_clusters,
+    check_knots,
+    check_reach,
+    moving_axes,
+    pose_columns,
+    wanted,
+)
 from ._progress import announce
-from ._reach import beyond_reach
+from ._reach import warn_of_reach
 from ._result import Result, Section, derived, masked, plural, score_columns, score_sections
 
 BIG = 2**28  # bytes of a file that is sized up before it is loaded
@@ -35,29 +43,27 @@ def run(command: Tca) -> Result:
     """Register or fit the file, and describe the result."""
     checkpoints = Checkpoints(command)
     data = _open(command)
-    if data.shape[0] < (
-        least := max(2, command.clusters if isinstance(command.clusters, int) else 0)
-    ):
-        raise ValueError(
-            f"The fit needs at least {least} samples, but the file has {data.shape[0]}."
-        )
+    if data.shape[0] < 2:
+        raise ValueError("The fit needs at least 2 samples, but the file has one.")
+    check_clusters(command, data)
+    check_knots(command, data)
     check_dense_size(data, command)
     mask = read_mask(command.mask, data)
-    read_colors(command, data)  # a fault in them is better met before the fit
+    if _star.holds_particles(command.file, data):
+        _star.check_path(command.file)
     check_output(command, data, wanted(command, transforms.identity(data.shape[1:])))
     if command.registers(len(moving_axes(data))):
         result = _registered(command, data, mask)
     else:
         result = _fitted(command, data, mask, checkpoints)
-    result.warnings += checkpoints.warnings + checkpoints.others()
+    result.checkpoints = checkpoints
     return result
 
 
 def _register(command: Tca, data: Input, mask: Any, **options: Any) -> tca.Registration:
     announce(f"Registering {plural(data.shape[0], 'sample')}")
     options |= {"axes": moving_axes(data), "background": command.background or None, "mask": mask}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the result
-        return tca.register(data.source, **options)
+    return tca.register(data.source, **options)
 
 
 def _registered(command: Tca, data: Input, mask: Any) -> Result:
@@ -66,13 +72,11 @@ def _registered(command: Tca, data: Input, mask: Any) -> Result:
     if isinstance(command.shifts, int):
         check_reach(command.shifts, data)
         radius, knots = command.shifts, knots or 0
-    knots = knots and min(knots, max(data.shape[1:]))
     found = _register(command, data, mask, rank=rank, radius=radius, knots=knots)
     result = describe(command, Posed.of(found), data)
     warp = f", with a warp of {max(found.model.knots)} knots" if found.model.knots else ""
     text = f"They are registered{warp}, and then vary in {plural(found.model.rank, 'component')}."
     result.findings.insert(0, text)
-    result.warnings += found.warnings
     converged = all(each.code != "not_converged" for each in found.warnings)
     result.summary |= {"converged": converged, "steps": found.steps, "backend": "fft"}
     _add_the_model(result, command, found.model, found.candidates)
@@ -81,7 +85,8 @@ def _registered(command: Tca, data: Input, mask: Any) -> Result:
 
 def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> Result:
     if command.shifts == "auto" and command.only_shifts:
-        reach = _register(command, data, mask, rank=0, knots=0).model.transforms.radius
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has its own
+            reach = _register(command, data, mask, rank=0, knots=0).model.transforms.radius
         command = replace(command, shifts=max(reach or [0]), refine=True)
     plan = Plan.of(command, data)
     resume, poses = checkpoints.begin(data, mask), plan.build()
@@ -89,26 +94,24 @@ def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> R
 
     announce(f"Fitting {plural(data.shape[0], 'sample')} in {plural(len(poses), 'pose')}")
     with checkpoints:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-            model, info = tca.fit(
-                data.source,
-                poses,
-                None if command.rank == "auto" else command.rank,
-                key=command.seed,
-                clusters=command.clusters,
-                background=command.background or None,
-                refine=command.refine,
-                knots=plan.knots,
-                steps=command.steps,
-                restarts=command.restarts,
-                mask=mask,
-                resume=resume,
-                checkpoint=checkpoints.record,
-            )
+        model, info = tca.fit(
+            data.source,
+            poses,
+            None if command.rank == "auto" else command.rank,
+            key=command.seed,
+            clusters=command.clusters,
+            background=command.background or None,
+            refine=command.refine,
+            knots=plan.knots,
+            steps=command.steps,
+            restarts=command.restarts,
+            mask=mask,
+            resume=resume,
+            checkpoint=checkpoints.record,
+        )
         assert info.survey is not None
         result = describe(command, Posed.by(model, data, info.survey.match), data)
         _add_the_fit(result, command, model, info)
-    result.checkpoints = checkpoints
     return result
 
 
@@ -137,14 +140,13 @@ def _add_the_fit(
     steps = plural(int(info.steps), "step")
     outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
     result.findings.insert(0, f"The fit of {plural(model.rank, 'component')} {outcome}.")
-    result.warnings += info.warnings
     still = len(model.transforms) > 1 and len(np.unique(result.columns["pose"])) == 1
     if still and not model.refine and all(each.code != "sensor_pattern" for each in info.warnings):
-        text = (
+        warn(
+            "same_pose",
             "Every sample has the same pose. Either they were aligned already, or something that "
-            "stays with the sensor outweighs the scene."
+            "stays with the sensor outweighs the scene.",
         )
-        result.warnings.append(warning("same_pose", text))
     result.summary |= {
         "converged": bool(info.converged),
         "steps": int(info.steps),
@@ -164,8 +166,7 @@ def _add_the_model(
     result.sections.append(component_section(result.components, result.data, sizes, turned))
     if _star.holds_particles(command.file, result.data):
         if importlib.util.find_spec("starfile") is None:
-            text = "To get the poses as a STAR file, run `pip install starfile`."
-            result.warnings.append(warning("no_starfile", text))
+            warn("no_starfile", "To get the poses as a STAR file, run `pip install starfile`.")
         else:
             result.star = _star.tables(command.file, result.data, result.columns)
     pattern, noise = (
@@ -184,8 +185,7 @@ def _add_the_model(
 
 def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     """Tabulate each sample's pose and scores, and show what aligning has done."""
-    colors, model, match = read_colors(command, data), posed.model, posed.match
-    poses = model.transforms
+    model, match, poses = posed.model, posed.match, posed.model.transforms
     columns = score_columns(match.factors) | pose_columns(poses, match, model.refine)
     if "shift_1" in columns:
         columns |= {f"stderr_{axis}": along for axis, along in enumerate(match.stderr.T, 1)}
@@ -210,7 +210,7 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
         "log_likelihood": float(posed.log_likelihood.mean()),
     }
 
-    groups = None
+    groups, colors = None, None
     if isinstance(model, tca.Classifier):
         noun, groups = "class", tca.predict(model, data.source)
     elif isinstance(model, tca.Mixture):
@@ -228,11 +228,10 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     text = "Each sample's factors in its most likely pose."
     if groups is not None:
         text += f" Each {noun} has its own, so compare within one."
-        colors = colors or Colors(noun, {"groups": groups})
+        colors = Colors(noun, {"groups": groups})
     comparison = compare(posed, data)
-    amiss = [] if colors is None else list(colors.warnings)
     if isinstance(command, Tca):
-        amiss += beyond_reach(command, columns, comparison.residuals)
+        warn_of_reach(command, columns, comparison.residuals)
     if comparison.agreement is not None:
         summary["frc"], headline = comparison.agreement.summary, comparison.agreement.finding
         findings.append(headline)
@@ -249,7 +248,6 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
         findings=findings,
         summary=summary,
         sections=sections,
-        warnings=amiss,
         stacks={
             name: derived(data, shape, functions[name])
             for name, shape in wanted(command, poses).items()

@@ -3,24 +3,37 @@
 import csv
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from ._progress import counted
-from ._result import Stack
 from ._spectra import Place
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """Samples to be written, which are made a batch at a time."""
+
+    shape: tuple[int, ...]
+    batches: Callable[[], Iterator[Float[np.ndarray, "rows ..."]]]
+    sample_names: tuple[str, ...] | None = None
+    feature_names: tuple[str, ...] | None = None
+    grid: tuple[int, ...] | None = None
+    pixel_size: float | None = None
+
+
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write a CSV or TSV file with the byte-order mark by which spreadsheets know UTF-8."""
     delimiter = "\t" if path.suffix == ".tsv" else ","
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows(map(_cell, row) for row in chain([header] * bool(header), rows))
 
@@ -95,20 +108,24 @@ def _tif(
                 file.write(block.tobytes())
 
 
-def _mrc(path: Path, stack: Stack, batches: Iterator[np.ndarray], like: Any = None) -> None:
-    """Write a stack of images, or what the open MRC file `like` is, with its calibration."""
+def _mrc(
+    path: Path,
+    stack: Stack,
+    batches: Iterator[np.ndarray],
+    header: Any = None,
+    voxel_size: tuple[float, ...] | None = None,
+) -> None:
+    """Write a stack of images, or what the input's `header` describes."""
     import mrcfile
 
     with mrcfile.new_mmap(path, stack.shape, mrc_mode=2) as file:
-        if len(stack.shape) == 3 and (like is None or like.header.ispg == 0):
+        if len(stack.shape) == 3 and (header is None or header.ispg == 0):
             file.set_image_stack()
         file.reset_header_stats()
-        file.voxel_size = stack.pixel_size or 0
-        if like is not None:
-            with np.errstate(all="ignore"):  # a header may have no grid
-                file.voxel_size = tuple(np.nan_to_num(like.voxel_size.item(), posinf=0))
+        file.voxel_size = voxel_size or stack.pixel_size or 0
+        if header is not None:
             for name in "origin", "nxstart", "nystart", "nzstart", "nlabl", "label":
-                file.header[name] = like.header[name]
+                file.header[name] = header[name]
     with path.open("r+b") as plain:  # on a full disk, writing to the map would kill the process
         plain.seek(-4 * math.prod(stack.shape), os.SEEK_END)
         plain.writelines(batch.tobytes() for batch in batches)

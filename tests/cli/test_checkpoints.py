@@ -127,11 +127,12 @@ def test_jobs_that_share_a_folder_keep_their_own_checkpoints(
     assert [name for name in names(out) if "checkpoint" in name] == ["checkpoint-3.npz"]
 
 
-def test_a_checkpoint_without_a_checksum_resumes_with_a_warning(command, stop, frames):
+def test_a_checkpoint_without_a_checksum_is_refused(command, stop, frames):
     path = stop(frames, 2).out / "checkpoint.npz"
     flags = {k: v for k, v in jcomp.io.read_metadata(path).items() if k not in ("checksum", "file")}
     jcomp.save(path, jcomp.load(path), metadata=flags)
-    assert "older jcomp" in command("tca", frames, *QUICK, "--resume", out=path.parent).stdout
+    run = command("tca", frames, *QUICK, "--resume", out=path.parent, status=1)
+    assert "has no checksum" in run.stderr
 
 
 def test_a_fit_outlives_a_failure_to_write_its_results(command, frames, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import io
+import os
 import re
 import resource
 import signal
@@ -11,15 +12,17 @@ import sys
 import threading
 from pathlib import Path
 
+import imageio.v3 as iio
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tifffile
 
 from jcomp import transforms
-from jcomp.cli import _epca, _job, _memory, _progress, _signals, _tca, _writers
-from jcomp.cli._result import Stack
+from jcomp.cli import _epca, _job, _memory, _output, _progress, _signals, _tca, _writers
+from jcomp.cli._writers import Stack
 from jcomp.tca import limits
-from tests.cli.samples import COUNTS, saved
+from tests.cli.samples import COUNTS, IMAGES, QUICK, saved
 
 MAIN = "import jcomp.cli; raise SystemExit(jcomp.cli.main())"
 
@@ -59,6 +62,48 @@ def test_sigterm_does_not_leave_half_of_the_results(command, table, tmp_path, mo
     monkeypatch.setattr(Path, "replace", then_stop)
     run = command("epca", table, "--rank", 2, out=tmp_path, status=143)
     assert {file.name for file in tmp_path.iterdir()} == set(run.summary["files"])
+
+
+def test_a_killed_run_s_folder_is_deleted_and_a_live_one_s_is_kept(command, table, tmp_path):
+    code = """
+import os, pathlib, signal, sys
+from jcomp.cli._output import staging
+with staging(pathlib.Path(sys.argv[1])) as folder:
+    (folder / "aligned.npy").write_text("half")
+    os.kill(os.getpid(), signal.SIGKILL)"""
+    with _output.hidden_folder(tmp_path) as live:
+        subprocess.run([sys.executable, "-c", code, tmp_path], check=False)
+        assert len(list(tmp_path.iterdir())) == 2
+        command("epca", table, "--rank", 2, out=tmp_path)
+        assert list(tmp_path.glob(".*")) == [live.parent]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_only_a_change_of_its_values_stops_a_stream(command, tmp_path, monkeypatch, changed):
+    def write_again(stage):
+        if stage == "Scoring":
+            saved(tmp_path, COUNTS + changed * (np.arange(60) == 47)[:, None])
+
+    monkeypatch.setattr(_epca, "announce", write_again)
+    run = command("epca", saved(tmp_path, COUNTS), "--rank", 2, "--batch-size", 25, status=changed)
+    assert ("data.npy: it changed while" in run.stderr) == changed
+
+
+def test_the_results_need_no_file_that_was_loaded(command, tmp_path, monkeypatch):
+    tifffile.imwrite(movie := tmp_path / "a.tif", IMAGES, resolution=(3, 3))
+    (sheet := tmp_path / "a.csv").write_text("half\n" + "a\n" * 30 + "b\n" * 30)
+    monkeypatch.setattr(_tca, "announce", lambda _: (movie.unlink(), sheet.unlink()))
+    run = command("tca", movie, *QUICK, "--color", f"{sheet}:half")
+    with tifffile.TiffFile(run.out / "aligned.tif") as file:
+        assert file.pages.first.resolution == (3, 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_file_names_that_are_not_utf_8_are_written_with_escapes(command, tmp_path):
+    for k, image in enumerate(COUNTS.astype(np.uint8).reshape(-1, 6, 6)):
+        picture = iio.imwrite("<bytes>", image, extension=".png")
+        (tmp_path / os.fsdecode(b"5\xb5m_%d.png" % k)).write_bytes(picture)
+    assert command("epca", tmp_path, "--rank", 2).table().index[11] == r"5\udcb5m_11.png"
 
 
 def test_sigterm_in_a_finalizer_is_not_lost():

@@ -7,7 +7,7 @@ import pytest
 
 from jcomp import Advice
 from jcomp.cli._commands import parse
-from jcomp.cli._messages import warning, worded
+from jcomp.cli._messages import collected_warnings, warn, worded
 from tests.cli.samples import COUNTS, TABLE, saved
 
 
@@ -35,7 +35,9 @@ def test_a_remedy_becomes_flags_whatever_its_words(flags, code, remedy, expected
 
 def test_braces_in_the_command_s_own_warning_are_text():
     command = parse(["tca", "a.npy", "--out", "out"])
-    assert worded(warning("stale_files", "{rank} {"), command) == "{rank} {"
+    with collected_warnings(command) as found:
+        warn("stale_files", "{rank} {")
+    assert worded(found[0], command) == "{rank} {"
 
 
 def test_the_summary_has_a_code_for_each_warning(command, tmp_path):

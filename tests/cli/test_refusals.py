@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import imageio.v3 as iio
+import mrcfile
 import numpy as np
 import pytest
 from scipy import sparse
@@ -28,6 +29,7 @@ def files(tmp_path_factory):
     saved(folder, IMAGES[:1], "one.npy")
     saved(folder, np.where(IMAGES[3, 1, 2] == IMAGES, np.inf, IMAGES), "inf.npy")
     saved(folder, -COUNTS, "negative.npy")
+    saved(folder, np.where(COUNTS > 10, 9, COUNTS % 3), "calls.npy")
     saved(folder, np.ones(7), "seven.npy")
     saved(folder, np.zeros((2, 600, 600), np.uint8), "large.npy")
     TABLE.to_csv(folder / "counts.csv")
@@ -76,7 +78,7 @@ REFUSALS = {
     "epca counts.npy --layer raw": "--layer does not apply",
     "epca counts.npy --mask seven.npy": "the mask has shape (7,)",
     "epca counts.npy --mask cut.npy": "cut.npy: it is not a whole NumPy array",
-    "epca counts.npy --size-factors seven.npy": "7 sizes for 60 samples",
+    "epca counts.npy --size-factors seven.npy": "7 rows for 60 samples",
     "epca counts.csv --size-factors sizes.csv": "no size for the sample '=1+1'",
     "epca counts.csv --size-factors counts.csv": "two columns",
     "epca counts.npy --denoised --format mrcs": "cannot hold samples of shape (36,)",
@@ -89,6 +91,15 @@ REFUSALS = {
     "epca counts.npy --color sizes.csv:size": "1 rows for 60 samples",
     "epca counts.csv --transpose --color sizes.csv:size": "'cell6', but the samples like",
     "tca images.npy --color absent.csv:type": "with a TABLE that exists",
+    "tca images.npy --knots 100000": "more parameters than a sample of shape (8, 8)",
+    "tca images.npy --knots 6": "more parameters than a sample of shape (8, 8)",
+    "tca counts.npy --knots 37": "more parameters than a sample of shape (36,)",
+    "tca large.npy --knots 200": "115,200,000,000 bytes",
+    "tca images.npy --clusters 61": "more than the 60 samples",
+    "glm counts.npy --clusters 1000000": "more than the 60 samples",
+    "glm counts.npy --clusters 60 --max-bytes 1e5": "lower --rank or --clusters",
+    "epca calls.npy": "genotypes with 9 for a missing call",
+    "glm calls.npy --family binomial --trials 2": "genotypes with 9 for a missing call",
     "tca one.npy": "at least 2 samples",
     "tca inf.npy": "leave the pixel out with --mask",
     "tca images.npy --shifts 8": "out of sight",
@@ -138,6 +149,29 @@ def test_an_input_is_never_replaced(command, out):
     colors = f"{out / 'scores.csv'}:score_1"
     assert "could replace" in command("epca", "a.csv", "--color", colors, out=out, status=1).stderr
     assert "is a file" in command("epca", "a.csv", out=out / "scores.csv", status=1).stderr
+
+
+def test_a_code_for_no_call_is_only_a_warning_with_a_given_family(command, files):
+    run = command("epca", files / "calls.npy", "--family", "poisson", "--rank", 2)
+    assert run.summary["warning_codes"][0] == "missing_code"
+
+
+@pytest.mark.parametrize(("rank", "status"), [(2, 0), (9, 1)])
+def test_a_mask_with_1_at_the_bad_pixels_is_named(command, files, tmp_path, rank, status):
+    mask = saved(tmp_path, np.arange(36) % 6 == 1)
+    run = command("epca", files / "counts.npy", "--mask", mask, "--rank", rank, status=status)
+    assert "keeps only 6 of 36 features. If it has 1 at the bad" in run.stdout + run.stderr
+
+
+def test_what_could_not_be_written_is_refused_before_the_fit(command, tmp_path):
+    mrcfile.write(tmp_path / "a\tb.mrcs", IMAGES)
+    (tmp_path / "out" / "scores.csv").mkdir(parents=True)
+    for cause, run in {
+        "cannot be written in particles.star": command("tca", tmp_path / "a\tb.mrcs", status=1),
+        "is a folder": command("tca", saved(tmp_path, IMAGES), out=tmp_path / "out", status=1),
+    }.items():
+        assert cause in run.stderr
+        assert "Registering" not in run.stderr
 
 
 def test_a_failure_makes_no_folder(command, tmp_path):
