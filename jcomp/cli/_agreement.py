@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
-from matplotlib.figure import Figure
 
 from .. import tca
 from ._data import Input
 from ._posed import Posed
 from ._poses import moving_axes
-from ._result import Section, blanked, derived
+from ._report import Section, axes
+from ._result import blanked, derived
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,13 @@ class Agreement:
     @property
     def section(self) -> Section:
         """Both curves."""
-        ax = Figure(figsize=(7, 3), layout="constrained").add_subplot()
+        ax = axes(f"frequency, in cycles a {self._unit}", "FRC", 7, counts=False)
         for name, each in {"before": self.before, "after": self.after}.items():
             ax.plot(each.frequencies, each.correlations, ".-", markersize=4, label=name)
         ax.axhline(1 / 7, color="gray", linestyle=":")
-        ax.set(xlabel=f"frequency, in cycles a {self._unit}", ylabel="FRC", xlim=(0, 0.5))
+        ax.set_xlim(0, 0.5)
         ax.set_ylim(top=1.05)
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-        ax.spines[["top", "right"]].set_visible(False)
         text = (
             "The correlation (FRC) between the means of the file's first and second half, by "
             "frequency. A good alignment raises it, and the dotted line marks the resolution. What "
@@ -91,7 +90,7 @@ def means_and_agreement(
         means = (sums / counts)[:-1]
     if posed.model.background is not None:
         halves[:, 0] -= np.asarray(posed.model.background)
-    axes, log_poses = tuple(moving_axes(data)), math.log(len(posed.model.transforms))
-    before = tca.RingCorrelation.of(halves[:, 0], sizes.max(), 0, axes)
-    after = tca.RingCorrelation.of(halves[:, 1], sizes.max(), log_poses, axes)
+    moving, log_poses = tuple(moving_axes(data)), math.log(len(posed.model.transforms))
+    before = tca.RingCorrelation.of(halves[:, 0], sizes.max(), 0, moving)
+    after = tca.RingCorrelation.of(halves[:, 1], sizes.max(), log_poses, moving)
     return means, Agreement(before, after, data)

@@ -16,7 +16,8 @@ from ._data import Input
 from ._posed import Posed
 from ._poses import moving_axes
 from ._reach import residual_shift
-from ._result import Section, blanked, examples, plural
+from ._report import Section, axes
+from ._result import blanked, examples, plural
 from ._spectra import OVERLAYS, axis_of, overlays, warps
 
 _WORST_SHOWN = 6
@@ -183,13 +184,10 @@ def _worst(
 
 def _against_number(series: dict[str, Any], label: str, data: Input) -> Axes:
     n = data.shape[0]
-    ax = Figure(figsize=(10, 2.8), layout="constrained").add_subplot()
+    ax = axes(f"{_noun(data)} number", label, 10)
     for name, values in series.items():
         style, size = ".-" if n <= _JOINED else ".", np.clip(2000 / n, 2, 8)
         ax.plot(np.arange(1, n + 1), values, style, markersize=size, linewidth=0.8, label=name)
-    ax.set(xlabel=f"{_noun(data)} number", ylabel=label)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.spines[["top", "right"]].set_visible(False)
     if len(series) > 1:
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -10,7 +10,7 @@ from .. import epca, glm, io, load, tca
 from . import _epca, _glm, _tca
 from ._commands import Apply, flag
 from ._counts import check_counts
-from ._covariates import for_model, read_covariates
+from ._covariates import for_model, read_covariates, with_coding
 from ._data import Input, Values, as_images, check_dense_size, dense, open_data, read_size_factors
 from ._messages import warn
 from ._output import check_output
@@ -41,9 +41,9 @@ def run(command: Apply) -> Result:
         result = _epca.describe(command, model, data, sizes)
         result.summary["rank"] = int(np.count_nonzero(model.variances))
     elif isinstance(model, glm.Model):
+        model = with_coding(model, metadata.get("covariates"))
         columns = read_covariates(command, data)
-        covariates = for_model(columns, model, metadata.get("covariates"))
-        result = _glm.describe(command, model, data, sizes, columns, covariates)
+        result = _glm.describe(command, model, data, sizes, columns, for_model(columns, model))
     else:
         check_dense_size(data, command)
         result = _tca.describe(command, Posed.by(model, data), data)

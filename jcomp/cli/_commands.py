@@ -1,6 +1,7 @@
 """The commands and their flags. The docstrings here are the text of `--help`."""
 
 import inspect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ Examples:
   jcomp tca movie.tif --out registered
   jcomp glm cells.h5ad --covariates batch --out cells
   jcomp apply results/model.npz more.tif --out more"""
+
+_MINIMA = dict.fromkeys(["skip_rows", "seed", "shifts", "rank"], 0)
+_MINIMA |= dict.fromkeys(["batch_size", "max_bytes", "max_rank", "trials"], 1)
+_MINIMA |= dict.fromkeys(["rotations", "clusters", "steps", "restarts"], 1)
 
 Format: TypeAlias = Literal["npy", "csv", "tif", "mrcs"]
 Truth: TypeAlias = Literal["true", "false"]
@@ -41,7 +46,7 @@ class Reading:
     names: Truth | None = None
     """Whether a table's first column holds names. Needed only if that is unclear."""
     decimal: Annotated[Literal[".", ","] | None, arg(metavar="MARK")] = None
-    """A table's decimal mark, a point or a comma. Needed only if that is unclear."""
+    """The decimal mark of the tables, a point or a comma. Needed only if that is unclear."""
     skip_rows: int | None = None
     """The number of lines above a table. Needed only if that is unclear."""
     batch_size: int | None = None
@@ -73,12 +78,6 @@ class Command:
         """Whether the aligned data is to be written."""
         flags = vars(self)
         return bool(flags.get("aligned") or flags.get("crop") or not flags.get("no_aligned", True))
-
-    def check(self) -> None:
-        """Refuse impossible flags, before any file is read."""
-        _at_least(self.reading, batch_size=1, max_bytes=1, skip_rows=0)
-        if self.reading.shape is not None and min(self.reading.shape) < 1:
-            raise ValueError("--shape takes two sizes of at least 1.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,13 +124,6 @@ class Epca(FitCommand):
     center: Annotated[tuple[float, float] | None, arg(metavar="ROW COLUMN")] = None
     """For --steerable: the axis of rotation, from 0. By default the middle."""
 
-    def check(self) -> None:
-        """Refuse impossible flags, before any file is read."""
-        super().check()
-        _at_least(self, rank=0, max_rank=1, trials=1, seed=0)
-        if self.center is not None and not self.steerable:
-            raise ValueError("--center goes with --steerable.")
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Iterative(FitCommand):
@@ -151,15 +143,6 @@ class _Iterative(FitCommand):
     """Write the aligned data in the samples' own shape, as jcomp tca does by default."""
     resume: bool = False
     """Go on from the checkpoint that a stopped run with the same data and flags left in DIR."""
-
-    def check(self) -> None:
-        """Refuse impossible flags, before any file is read."""
-        super().check()
-        _at_least(self, shifts=0, rotations=1, rank=0, clusters=1, steps=1, restarts=1, seed=0)
-        if self.rotations > 3600:
-            raise ValueError(f"--rotations must be at most 3600, not {self.rotations}.")
-        if self.max_angle is not None and not (self.rotations > 1 and 0 < self.max_angle < 180):
-            raise ValueError("--max-angle lies between 0 and 180, and needs --rotations above 1.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,17 +176,9 @@ class Tca(_Iterative):
     """Keep the best of this many starts. By default 2, or 4 with --clusters; but 1 with --refine,
     --knots or --clusters auto, and for large images or sets of poses."""
 
-    def check(self) -> None:
-        """Refuse impossible flags, before any file is read."""
-        super().check()
-        if self.knots:
-            _at_least(self, knots=2)
-        if self.no_aligned and (self.aligned or self.crop):
-            raise ValueError("--no-aligned does not go with --aligned or --crop.")
-
     @property
     def only_shifts(self) -> bool:
-        """Whether the samples are of one scene, and neither turn nor flip."""
+        """Whether the samples are of one scene, and neither rotate nor flip."""
         return self.rotations == 1 and not self.flips and self.clusters is None
 
     def registers(self, axes: int) -> bool:
@@ -255,13 +230,6 @@ class Glm(_Iterative):
         """Whether the samples may have moved."""
         return self.shifts != 0 or self.rotations > 1 or self.flips
 
-    def check(self) -> None:
-        """Refuse impossible flags, before any file is read."""
-        super().check()
-        _at_least(self, max_rank=1, trials=1)
-        if (self.aligned or self.crop) and not self.posed:
-            raise ValueError("--aligned and --crop need --shifts, --rotations or --flips.")
-
 
 @dataclass(frozen=True, kw_only=True)
 class _WithModel:
@@ -299,7 +267,7 @@ def parse(args: Sequence[str]) -> Command:
         command = tyro.extras.subcommand_cli_from_dict(
             kinds, args=args, prog="jcomp", description=_DESCRIPTION, config=config
         )
-    command.check()
+    _check(command)
     return command
 
 
@@ -308,8 +276,21 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _at_least(options: object, **minima: int) -> None:
-    for name, minimum in minima.items():
-        value = getattr(options, name)
-        if isinstance(value, int | float) and not minimum <= value < float("inf"):
+def _check(command: Command) -> None:
+    """Refuse impossible flags, before any file is read."""
+    flags = vars(command) | vars(command.reading)
+    for name, minimum in (_MINIMA | ({"knots": 2} if flags.get("knots") else {})).items():
+        if isinstance(value := flags.get(name), int | float) and not minimum <= value < math.inf:
             raise ValueError(f"{flag(name)} must be at least {minimum}, not {value}.")
+    if min(command.reading.shape or [1]) < 1:
+        raise ValueError("--shape takes two sizes of at least 1.")
+    if flags.get("center") and not flags["steerable"]:
+        raise ValueError("--center goes with --steerable.")
+    if (rotations := flags.get("rotations", 1)) > 3600:
+        raise ValueError(f"--rotations must be at most 3600, not {rotations}.")
+    if flags.get("max_angle") is not None and not (rotations > 1 and 0 < flags["max_angle"] < 180):
+        raise ValueError("--max-angle lies between 0 and 180, and needs --rotations above 1.")
+    if flags.get("no_aligned") and command.writes_aligned:
+        raise ValueError("--no-aligned does not go with --aligned or --crop.")
+    if isinstance(command, Glm) and command.writes_aligned and not command.posed:
+        raise ValueError("--aligned and --crop need --shifts, --rotations or --flips.")

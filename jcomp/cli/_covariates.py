@@ -1,15 +1,11 @@
 """`--covariates`: columns of numbers and of labels, as `glm` takes them."""
 
-from typing import Any
-
 import numpy as np
 
 from .. import glm
 from ._commands import Apply, Glm
 from ._data import Input
 from ._known import Known, read_known
-
-Coding = list[tuple[str, list[str] | None]]  # each column's name, and its labels if it has any
 
 
 def read_covariates(command: Glm | Apply, data: Input) -> list[Known]:
@@ -34,44 +30,37 @@ def as_table(columns: list[Known]) -> dict[str, np.ndarray] | None:
     } or None
 
 
-def for_model(columns: list[Known], model: glm.Model, coding: Coding | None) -> Any:
-    """Return them as a model takes them. If it was fitted on an array, any `coding` says how."""
-    numbers: Coding = [(f"covariate {k + 1}", None) for k in range(len(model.groups))]
-    names = [name for name, *_ in model.coding or coding or numbers]
+def with_coding(model: glm.Model, saved: list | None = None) -> glm.Model:
+    """Name the covariates of a model that was fitted on an array, by any `saved` with its file."""
+    columns = saved or [(f"covariate {k + 1}", None) for k in range(len(model.groups))]
+    coding = tuple((name, tuple(levels or ()), not levels) for name, levels in columns)
+    return model.replace(coding=model.coding or coding or None)
+
+
+def for_model(columns: list[Known], model: glm.Model) -> dict[str, np.ndarray] | None:
+    """Return them as a model takes them."""
+    names = [name for name, *_ in model.coding or ()]
     if len(names) != len(columns):
         raise ValueError(
             f"The model needs --covariates, with a column for each of these: {', '.join(names)}."
             if names
             else "The model was fitted without covariates: leave out --covariates."
         )
-    if model.coding is None:
-        return as_array(columns, coding or numbers)
-    return {name: column.values for name, column in zip(names, columns, strict=True)}
+    return {name: column.values for name, column in zip(names, columns, strict=True)} or None
 
 
-def as_array(columns: list[Known], coding: Coding | None = None) -> np.ndarray | None:
-    """Return one array, as checkpoints digest it, and as models of format 2 were fitted on it."""
-    if coding is None and len(columns) == 1 and not columns[0].numeric:
+def as_array(columns: list[Known]) -> np.ndarray | None:
+    """Return one array, for a checkpoint's checksum. Those of format 2 were fitted on it."""
+    if len(columns) == 1 and not columns[0].numeric:
         return np.array(columns[0].labels)
-    coding = coding or [(column.name, None if column.numeric else []) for column in columns]
-    parts = []
-    for column, (_, levels) in zip(columns, coding, strict=True):
-        if levels is not None:
-            parts.append(glm.encode_labels(column.labels, tuple(levels) or None)[0])
-        elif column.values.dtype.kind == "f":
-            parts.append(column.values[:, None])
-        else:
-            where = f"{column.path.name}: its column {column.name!r}"
-            raise ValueError(f"{where} holds text, but the model was fitted with numbers there.")
+    parts = [k.values[:, None] if k.numeric else glm.encode_labels(k.labels)[0] for k in columns]
     return np.hstack(parts, dtype=float) if parts else None
 
 
 def effect_names(model: glm.Model) -> list[str]:
     """Return a name for each of a model's effects."""
-    if model.coding is None:
-        return [f"covariate {k + 1}" for k in range(len(model.groups))]
     return [
         each
-        for name, levels, slope in model.coding
+        for name, levels, slope in with_coding(model).coding or ()
         for each in [f"{name} = {level}" for level in levels] + [name] * slope
     ]

@@ -14,9 +14,8 @@ from jaxtyping import Bool, Float, Shaped
 from scipy import sparse
 
 from .. import io
-from ._colors import Colors, read_colors
 from ._commands import Command
-from ._known import rows_of
+from ._known import Known, read_colors, rows_of
 from ._messages import warn
 from ._native import Layout, input_layout
 from ._progress import announce, counted
@@ -41,7 +40,7 @@ class Input:
     source: Values | Callable[[], Iterator[Values]]
     shape: tuple[int, ...]
     about: io.Dataset | io.Stream
-    colors: Colors | None
+    colors: Known | None
     layout: Layout | None
 
     def batches(self) -> Iterator[tuple[int, Values]]:

@@ -8,23 +8,14 @@ from jaxtyping import Float
 
 from .. import epca, families, plot
 from ._commands import Apply, Epca
-from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
 from ._data import Input, check_size, read_mask, read_size_factors
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
+from ._parts import before_and_after, numbered, patterns
 from ._progress import announce
-from ._result import (
-    SHOWN,
-    Result,
-    Section,
-    blanked,
-    derived,
-    masked,
-    plural,
-    score_columns,
-    score_sections,
-)
+from ._report import Section
+from ._result import SHOWN, Result, blanked, derived, plural, score_columns, score_sections
 
 
 def run(command: Epca) -> Result:
@@ -86,12 +77,9 @@ def describe(
     return Result(
         method="ePCA",
         data=data,
+        mask=model.mask,
         columns=score_columns(scores),
-        summary={
-            "size_factors": model.size_factors,
-            "masked": masked(model),
-            "variances": model.variances.tolist(),
-        },
+        summary={"size_factors": model.size_factors, "variances": model.variances.tolist()},
         sections=[
             *score_sections(signal, data, "Each sample's coordinates, in units of the noise."),
             before_and_after(data, denoise, model.mask, scores),

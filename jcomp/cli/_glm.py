@@ -6,31 +6,27 @@ from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from .. import glm, plot
 from ._alignment import drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors
 from ._commands import Apply, Glm
-from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
 from ._covariates import as_array, as_table, effect_names, read_covariates
 from ._data import Input, check_size, read_mask, read_size_factors
 from ._known import Known
 from ._memory import check_memory, open_within_memory
 from ._output import check_output
-from ._parts import component_section
+from ._parts import before_and_after, by_cluster, component_section, patterns
 from ._poses import Plan, check_clusters, pose_columns, wanted
 from ._progress import announce
+from ._report import Section, axes
 from ._result import (
     SHOWN,
     Result,
-    Section,
     blanked,
+    convergence,
     derived,
-    masked,
     plural,
     score_columns,
     score_sections,
@@ -108,25 +104,20 @@ def describe(
     match = jax.device_get(match or glm.match(model, data.source, **given))
     scores = np.asarray(match.factors)
     columns, poses = score_columns(scores) | {"size": match.sizes}, model.transforms
-    result = Result(method="glm", data=data, columns=columns)
-    result.summary |= {
-        "masked": masked(model),
-        "rank": model.rank,
-        "variances": model.variances.tolist(),
-    }
+    summary = {"rank": model.rank, "variances": model.variances.tolist()}
+    result = Result(method="glm", data=data, mask=model.mask, columns=columns, summary=summary)
     if poses is not None and len(poses) > 1:
         columns |= pose_columns(poses, match) | {"probability": match.probability}
         certainty = f"has a median probability of {np.median(match.probability):.2f}"
         result.findings.append(f"A sample's best pose of {len(poses):,} {certainty}.")
         result.sections += drift(columns, data)
-    colors, text = None, "Each sample's coordinates, in which distance is that between log rates."
+    text = "Each sample's coordinates, in which distance is that between log rates."
     if model.log_weights.ndim:
         columns["cluster"], text = match.cluster + 1, f"{text} Each cluster has its own."
         counts = np.bincount(match.cluster, minlength=len(model.log_weights)).tolist()
         result.summary["cluster_sizes"] = dict(enumerate(counts, 1))
         result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in counts)}.")
-        colors = Colors("cluster", {"groups": columns["cluster"]})
-    result.sections += score_sections(scores, data, text, colors)
+    result.sections += score_sections(scores, data, text, columns.get("cluster"))
     result.sections += _mixing(scores, known)
     denoise = partial(of_some, glm.denoise)
     result.sections.append(before_and_after(data, denoise, model.mask, scores))
@@ -158,11 +149,7 @@ def _check_size(command: Glm, data: Input, columns: list[Known]) -> None:
 def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[str, Any]) -> None:
     assert info.survey is not None
     result.model = model
-    steps, dispersion = (
-        f"{plural(int(info.steps), 'step')} beyond its start",
-        float(info.survey.dispersion),
-    )
-    outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+    outcome, dispersion = convergence(info, " beyond its start"), float(info.survey.dispersion)
     parameters = "".join(f", {k} {v:.4g}" for k, v in noise.items() if k != "family")
     result.findings[:0] = [
         f"The fit of {plural(model.rank, 'component')} {outcome}.",
@@ -173,7 +160,12 @@ def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[s
     ]
     result.summary |= noise | {"converged": bool(info.converged), "steps": int(info.steps)}
     result.summary |= {"dispersion": dispersion, "size_factors": model.size_factors}
-    result.components = _arrays(model, effect_names(model))
+    arrays = {"intercept": model.intercept, "component": model.components}
+    if model.transforms is None:  # a feature that was left out has no intercept
+        arrays["intercept"] = jax.numpy.where(model.used, model.intercept, np.nan)
+    for k, name in enumerate(effect_names(model)):
+        arrays[f"effect of {name}"] = model.effects.take(k, model.log_weights.ndim)
+    result.components = by_cluster(arrays, mixed=model.log_weights.ndim > 0)
     result.sections += _model_sections(model, result, effect_names(model))
     text = (
         f"The fit {outcome}. What it leaves has {dispersion:.3g} times the noise model's variance; "
@@ -186,21 +178,6 @@ def _kind(levels: Any, slope: Any) -> str:
     if levels and slope:
         return f"a number, with an effect for each of its {len(levels)} values"
     return plural(len(levels), "label") if levels else "a number"
-
-
-def _arrays(model: glm.Model, effects: list[str]) -> dict[str, np.ndarray]:
-    """Return each cluster's intercept, components and effects, by name."""
-    found: dict[str, np.ndarray] = {}
-    mixed = bool(model.log_weights.ndim)
-    parts = model.intercept, model.components, model.effects
-    arrays = (np.asarray(x if mixed else x[None]) for x in parts)
-    for cluster, (intercept, components, changes) in enumerate(zip(*arrays, strict=True), 1):
-        if model.transforms is None:  # a feature that was left out has none
-            intercept = np.where(model.used, intercept, np.nan)
-        own = {"intercept": intercept} | numbered("component", components)
-        own |= {f"effect of {name}": x for name, x in zip(effects, changes, strict=True)}
-        found |= {f"cluster_{cluster}_" * mixed + name: x for name, x in own.items()}
-    return found
 
 
 def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> list[Section]:
@@ -217,10 +194,9 @@ def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> lis
     weights, used = np.sqrt(average / (1 + average)), np.asarray(model.used)
     text = "Each feature's change in log rate, weighted by how well the feature is measured."
     if model.rank:
-        ax = Figure(figsize=(6, 2.8), layout="constrained").add_subplot()
+        ax = axes("component", "variance of its score")
         ax.plot(np.arange(1, model.rank + 1), model.variances, "o")
-        ax.set(xlabel="component", ylabel="variance of its score", ylim=(0, None))
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.set_ylim(bottom=0)
         vectors = blanked(np.asarray(model.components[:SHOWN]) * weights, used)
         sections.append(Section("Variances", "How much the samples vary along each.", [ax]))
         sections.append(patterns("Components", text, vectors, data))

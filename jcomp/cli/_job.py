@@ -87,7 +87,8 @@ def _summary(
 ) -> dict[str, Any]:
     n, *shape = result.data.shape
     size = f"{plural(n, 'sample')} of {' x '.join(f'{size:,}' for size in shape)} values"
-    size += f", {masked:,} of them masked." if (masked := result.summary["masked"]) else "."
+    masked = 0 if result.mask is None else int(np.sum(~result.mask))
+    size += f", {masked:,} of them masked." if masked else "."
     if result.checkpoints:
         result.checkpoints.warn_of_others()
     if stale := [name for name in FILES if name not in written and (command.out / name).exists()]:
@@ -98,6 +99,7 @@ def _summary(
         "file": command.file.name or str(command.file),
         "samples": n,
         "shape": shape,
+        "masked": masked,
         "findings": [size, *result.findings],
         "warnings": [worded(each, command, result.data.about.sample_names) for each in warnings],
         "warning_codes": [each.code for each in warnings],

@@ -1,4 +1,4 @@
-"""`[TABLE:]COLUMN`: something that is known of each sample, put in the samples' order."""
+"""`[TABLE:]COLUMN`: a column of a sample sheet, put in the order of the samples."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import io
 from ._commands import Command
+from ._messages import warn
 
 _MOST_LABELS = 10  # whole numbers with no more values than this are shown as labels
 _LEGEND = 20  # groups in a legend
@@ -70,6 +71,17 @@ def read_known(text: str, flag: str, command: Command, about: io.Dataset | io.St
     blank = np.nan if column.values.dtype.kind == "f" else ""
     values = np.where(rows < 0, blank, np.asarray(column.values)[rows])
     return Known(path, name, values, int(np.sum(rows < 0)))
+
+
+def read_colors(command: Command, about: io.Dataset | io.Stream) -> Known | None:
+    """Return the column of `--color`."""
+    if command.color is None:
+        return None
+    known = read_known(command.color, "--color", command, about)
+    if known.absent:
+        lack = f"{known.path.name} lacks {known.absent:,} of the samples"
+        warn("missing_colors", f"{lack}, so they have no {known.name}.")
+    return known
 
 
 def rows_of(

@@ -1,33 +1,80 @@
-"""The sections of a TCA's report that show the model itself."""
+"""The sections of a report that show the model itself."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from jaxtyping import Float
 
 from .. import plot, tca
 from ._data import Input
-from ._result import SHOWN, Section
-from ._spectra import axis_of
+from ._report import Section, axes
+from ._result import SHOWN, blanked, examples, plural
+from ._spectra import OVERLAYS, axis_of, is_spectrum, overlays
+
+_TOP_NAMED = 6  # features at each end of a component
 
 
-def components_of(model: tca.Model | tca.Mixture) -> dict[str, np.ndarray]:
-    """Return the means and the loadings, by name."""
-    mixed, found = isinstance(model, tca.Mixture), {}
-    means, loadings = (np.asarray(x if mixed else x[None]) for x in (model.mean, model.loadings))
-    for cluster, (mean, vectors) in enumerate(zip(means, loadings, strict=True), 1):
-        prefix = f"cluster_{cluster}_" if mixed else ""
-        found[f"{prefix}mean"] = mean
-        found |= {f"{prefix}component_{k}": vector for k, vector in enumerate(vectors, 1)}
+def by_cluster(arrays: dict[str, Any], mixed: bool) -> dict[str, np.ndarray]:
+    """Name a model's arrays for each cluster. Those under "component" are numbered."""
+    found: dict[str, np.ndarray] = {}
+    for cluster in range(len(arrays["component"]) if mixed else 1):
+        prefix = f"cluster_{cluster + 1}_" * mixed
+        for name, array in arrays.items():
+            own = np.asarray(array)[cluster if mixed else ...]
+            found |= numbered(prefix + name, own) if name == "component" else {prefix + name: own}
     return found
 
 
+def before_and_after(
+    data: Input, denoise: Callable, mask: Any, scores: Float[np.ndarray, "n rank"]
+) -> Section:
+    """Show a few samples, and what `denoise(samples, their indices)` makes of them."""
+    labels = None if is_spectrum(data) else _labels(data)
+    rows = examples(data) if labels is None else examples(data, 60)
+    before = data.take(rows)
+    before, after = (blanked(x, mask) for x in (before, denoise(before, rows)))
+    text = f"{plural(len(rows), 'sample')} from across the file, measured and then denoised."
+    if is_spectrum(data):
+        figures, text = overlays(before, after, data), f"{text} {OVERLAYS}"
+    else:
+        order = np.argsort(scores[rows, 0]) if labels and scores.size else slice(None)
+        figures = [plot.before_after(before[order], after[order], labels=labels)]
+    return Section("Before and after", text, figures)
+
+
+def numbered(noun: str, stack: Any) -> dict[str, np.ndarray]:
+    """Name each of a stack."""
+    return {f"{noun}_{k}": vector for k, vector in enumerate(np.asarray(stack), 1)}
+
+
+def patterns(title: str, text: str, vectors: Float[np.ndarray, "k ..."], data: Input) -> Section:
+    """Draw vectors as pictures or as curves, or name their top features."""
+    if is_spectrum(data):
+        axis = axis_of(data, vectors.shape[1])
+        return Section(title, text, [plot.components(vectors, coordinates=axis)])
+    if (labels := _labels(data)) is None or len(labels) != vectors.shape[1]:
+        text += " Red is positive and blue negative."
+        return Section(title, text, [plot.components(vectors)])
+
+    def top(weights: Float[np.ndarray, " p"]) -> str:
+        chosen = [j for j in np.argsort(-weights, kind="stable")[:_TOP_NAMED] if weights[j] > 0]
+        return ", ".join(f"{labels[j]}\N{NO-BREAK SPACE}({weights[j]:.2f})" for j in chosen)
+
+    table = [[str(k), top(vector), top(-vector)] for k, vector in enumerate(vectors, 1)]
+    text += " These are the features of largest weight."
+    return Section(title, text, table=[["", "positive", "negative"], *table])
+
+
+def _labels(data: Input) -> tuple[str, ...] | None:
+    return data.about.feature_labels if len(data.shape) == 2 else None
+
+
 def component_section(
-    components: dict[str, np.ndarray], data: Input, sizes: dict[int, int] | None, turned: bool
+    components: dict[str, np.ndarray], data: Input, sizes: dict[int, int] | None, rotated: bool
 ) -> Section:
     """Show each cluster's mean with its size, and its first components."""
-    if turned:  # the margin is then wide, and few samples reach its noisy rim
+    if rotated:  # the margin is then wide, and few samples reach its noisy rim
         spare = np.subtract(next(iter(components.values())).shape, data.shape[1:]) // 2
         middle = tuple(map(slice, spare, spare + data.shape[1:]))
         components = {name: image[middle] for name, image in components.items()}
@@ -67,11 +114,9 @@ def choice_section(tried: tca.Candidates) -> Section:
         ("rank", tried.ranks, tried.by_rank, tried.chosen_rank),
     ):
         if sizes is not None and scores is not None:
-            ax = Figure(figsize=(6, 2.8), layout="constrained").add_subplot()
+            ax = axes(label, "log-likelihood, less the best")
             ax.plot(sizes, scores - scores.max(), "o-")
             ax.axvline(np.asarray(chosen).item(), color="gray", linestyle=":")
-            ax.set(xlabel=label, ylabel="log-likelihood, less the best")
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
             figures.append(ax)
     text = (
         "How well each size explains samples that it was not fitted to. The "

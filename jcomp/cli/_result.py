@@ -6,26 +6,15 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.axes import Axes
 
 from .. import plot
 from ._checkpoints import Checkpoints
-from ._colors import Colors
 from ._data import Input, dense
+from ._report import Section
 from ._spectra import headings
 from ._writers import Stack
 
 SHOWN = 12  # components in a figure
-
-
-@dataclass(frozen=True)
-class Section:
-    """A part of the report."""
-
-    title: str
-    text: str
-    figures: list[Axes] = field(default_factory=list)
-    table: list[list[str]] = field(default_factory=list)  # its first row is the header
 
 
 @dataclass(kw_only=True)
@@ -33,6 +22,7 @@ class Result:
     """The contents of the output folder.
 
     Attributes:
+        mask: The model's.
         columns: Those of `scores.csv`, by name.
         findings: A few sentences, for the terminal and the top of the report.
         summary: The method's own part of `summary.json`.
@@ -46,6 +36,7 @@ class Result:
 
     method: str
     data: Input
+    mask: Any
     columns: dict[str, Any]
     findings: list[str] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
@@ -96,27 +87,30 @@ def score_columns(scores: Float[np.ndarray, "n rank"]) -> dict[str, Any]:
 
 
 def score_sections(
-    scores: Float[np.ndarray, "n rank"], data: Input, text: str, default: Colors | None = None
+    scores: Float[np.ndarray, "n rank"], data: Input, text: str, groups: Any = None
 ) -> list[Section]:
-    """Show the leading scores: against each other and, for a spectrum image, as maps."""
+    """Show the leading scores: against each other and, for a spectrum image, as maps.
+
+    Without `--color`, they are coloured by any `groups`, which are clusters or classes.
+    """
     rank = scores.shape[1]
     if rank == 0:
         return []
     pairs = [(0, 1), (2, 3)] if rank > 3 else [(0, 1), (0, 2)] if rank == 3 else [(0, 1)]
-    colors = data.colors or default
-    options = {} if colors is None else colors.options
-    text += "" if colors is None else f" The colour is its {colors.name}."
+    options = {"groups": groups} if data.colors is None else data.colors.colors
+    text += "" if data.colors is None else f" The colour is its {data.colors.name}."
     figures = [plot.scores(scores, pair=pair, **options) for pair in pairs]
     if data.about.grid is not None:
         figures.insert(0, plot.components(scores.T[:SHOWN].reshape(-1, *data.about.grid)))
     return [Section("Scores", text, figures)]
 
 
+def convergence(info: Any, steps: str = "") -> str:
+    """Say how an iterative fit ended."""
+    steps = plural(int(info.steps), "step") + steps
+    return f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+
+
 def plural(count: int, noun: str) -> str:
     """Return a number with its noun."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def masked(model: Any) -> int:
-    """Return how many features a model ignores."""
-    return 0 if model.mask is None else int(np.sum(~model.mask))

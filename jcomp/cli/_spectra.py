@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ._data import Input
+from ._report import axes
 
 OVERLAYS = "They run from purple to green, and any grey stretch is enlarged below."
 _PEAKS = 4
-_AXIS_JUMP = 20  # a step this many times the usual one betrays identifiers, such as genes'
+_AXIS_JUMP = 20  # a step this many times the usual one marks numeric identifiers, such as gene IDs
 
 
 class Place(str):
@@ -73,16 +74,13 @@ def warps(displacements: Float[np.ndarray, "n nodes"], data: Input) -> Axes:
     """Draw each sample's displacement along the axis."""
     size = max(data.shape[1:])
     axis = axis_of(data, size)
-    ax = Figure(figsize=(10, 2.8), layout="constrained").add_subplot()
-    ax.set(xlabel="feature, from 0" if axis is None else "the file's axis")
+    label = "feature, from 0" if axis is None else "the file's axis"
+    ax = axes(label, "displacement, in points", 10, counts=False)
     axis = np.arange(size) if axis is None else axis
-    ax.set_prop_cycle(
-        color=matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(displacements)))
-    )
+    ax.set_prop_cycle(color=_colors(len(displacements)))
     places = np.interp(np.linspace(0, size - 1, displacements.shape[1]), np.arange(size), axis)
     ax.plot(places, displacements.T, linewidth=0.8)
-    ax.set(ylabel="displacement, in points", xlim=axis[[0, -1]])
-    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(xlim=axis[[0, -1]])
     return ax
 
 
@@ -99,16 +97,19 @@ def peak_windows(curves: Float[np.ndarray, "n p"], reach: int) -> list[slice]:
     return [slice(max(0, peaks[k] - halves[k]), peaks[k] + halves[k] + 1) for k in sorted(chosen)]
 
 
+def _colors(count: int) -> np.ndarray:
+    return matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count))
+
+
 def _panels(
     before: np.ndarray, after: np.ndarray, axis: np.ndarray, label: str, windows: list[slice]
 ) -> Axes:
     figure = Figure(figsize=(10, 4), layout="constrained")
     grid = figure.subplots(2, len(windows), sharex="col", sharey="col", squeeze=False)
-    colors = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(before)))
     for row, curves, name in zip(grid, (before, after), ("before", "after"), strict=True):
         row[0].set_ylabel(name)
         for ax, window in zip(row, windows, strict=True):
-            ax.set_prop_cycle(color=colors)
+            ax.set_prop_cycle(color=_colors(len(curves)))
             ax.plot(axis[window], curves[:, window].T, linewidth=0.7)
             ax.margins(x=0)
             ax.xaxis.set_inverted(axis[0] > axis[-1])

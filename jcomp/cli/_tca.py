@@ -13,13 +13,12 @@ from .. import plot, tca, transforms
 from . import _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors
 from ._commands import Apply, Tca
 from ._data import Input, check_dense_size, open_data, read_mask
 from ._memory import open_within_memory
 from ._messages import warn
 from ._output import check_output
-from ._parts import background_section, choice_section, component_section, components_of
+from ._parts import background_section, by_cluster, choice_section, component_section
 from ._posed import Posed
 from ._poses import (
     Plan,
@@ -32,7 +31,8 @@ from ._poses import (
 )
 from ._progress import announce
 from ._reach import warn_of_reach
-from ._result import Result, Section, derived, masked, plural, score_columns, score_sections
+from ._report import Section
+from ._result import Result, convergence, derived, plural, score_columns, score_sections
 
 BIG = 2**28  # bytes of a file that is sized up before it is loaded
 _STREAMED_ENTRIES = 2**21
@@ -137,8 +137,7 @@ def _open(command: Tca) -> Input:
 def _add_the_fit(
     result: Result, command: Tca, model: tca.Model | tca.Mixture, info: tca.Info
 ) -> None:
-    steps = plural(int(info.steps), "step")
-    outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+    outcome = convergence(info)
     result.findings.insert(0, f"The fit of {plural(model.rank, 'component')} {outcome}.")
     still = len(model.transforms) > 1 and len(np.unique(result.columns["pose"])) == 1
     if still and not model.refine and all(each.code != "sensor_pattern" for each in info.warnings):
@@ -161,9 +160,11 @@ def _add_the_model(
     result: Result, command: Tca, model: tca.Model | tca.Mixture, tried: tca.Candidates | None
 ) -> None:
     result.model = model
-    result.components, sizes = components_of(model), result.summary.get("cluster_sizes")
-    turned = "angles" in model.transforms.parameters
-    result.sections.append(component_section(result.components, result.data, sizes, turned))
+    arrays = {"mean": model.mean, "component": model.loadings}
+    result.components = by_cluster(arrays, mixed=isinstance(model, tca.Mixture))
+    sizes = result.summary.get("cluster_sizes")
+    rotated = "angles" in model.transforms.parameters
+    result.sections.append(component_section(result.components, result.data, sizes, rotated))
     if _star.holds_particles(command.file, result.data):
         if importlib.util.find_spec("starfile") is None:
             warn("no_starfile", "To get the poses as a STAR file, run `pip install starfile`.")
@@ -206,11 +207,10 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
         "rank": model.rank,
         "poses": len(poses),
         "knots": model.knots,
-        "masked": masked(model),
         "log_likelihood": float(posed.log_likelihood.mean()),
     }
 
-    groups, colors = None, None
+    groups = None
     if isinstance(model, tca.Classifier):
         noun, groups = "class", tca.predict(model, data.source)
     elif isinstance(model, tca.Mixture):
@@ -228,7 +228,6 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     text = "Each sample's factors in its most likely pose."
     if groups is not None:
         text += f" Each {noun} has its own, so compare within one."
-        colors = Colors(noun, {"groups": groups})
     comparison = compare(posed, data)
     if isinstance(command, Tca):
         warn_of_reach(command, columns, comparison.residuals)
@@ -240,10 +239,11 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
         "aligned": partial(posed.aligned, crop=command.crop or not command.aligned),
     }
     sections = drift(columns, data, posed.displacements) + comparison.sections
-    sections += score_sections(match.factors, data, text, colors)
+    sections += score_sections(match.factors, data, text, groups)
     return Result(
         method="TCA",
         data=data,
+        mask=model.mask,
         columns=columns,
         findings=findings,
         summary=summary,
