@@ -1,7 +1,6 @@
 """The parts of a report by which to judge the alignment."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ._agreement import Agreement, means_and_agreement
 from ._data import Input
 from ._posed import Posed
 from ._poses import moving_axes
-from ._reach import residual_shift
+from ._reach import warn_of_reach
 from ._report import Section, axes
 from ._result import blanked, examples, plural
 from ._spectra import OVERLAYS, axis_of, overlays, warps
@@ -68,18 +67,15 @@ def _path(down: np.ndarray, right: np.ndarray) -> Axes:
     return ax
 
 
-@dataclass
-class Comparison:
-    """The samples before and after."""
+def compare(
+    posed: Posed, data: Input, radius: int | None
+) -> tuple[list[Section], Agreement | None]:
+    """Show the samples as measured, aligned and denoised, and measure what aligning has done.
 
-    sections: list[Section] = field(default_factory=list)
-    agreement: Agreement | None = None
-    residuals: dict[int, np.ndarray] = field(default_factory=dict)  # shifts of a few, by row
-
-
-def compare(posed: Posed, data: Input) -> Comparison:
-    """Show the samples as measured, aligned and denoised, and measure what aligning has done."""
-    flat, noun, found, model = len(data.shape) == 2, _noun(data), Comparison(), posed.model
+    Warn of those among them that would fit better beyond any `radius` of the shifts.
+    """
+    flat, noun, model = len(data.shape) == 2, _noun(data), posed.model
+    sections, agreement = [], None
     rows = examples(data, _OVERLAID) if flat else examples(data)
     order = np.lexsort([posed.log_likelihood, posed.match.outlier < 0.5])
     worst = order[: min(_WORST_SHOWN, max(1, len(order) // 2))]
@@ -92,15 +88,13 @@ def compare(posed: Posed, data: Input) -> Comparison:
             posed.match.cluster + 1, return_inverse=True, return_counts=True
         )
         if posed.registration is None:
-            means, found.agreement = means_and_agreement(posed, data, members)
-            moving = np.flatnonzero(np.array(posed.margins) > 0).tolist()
-            for row, k, sample in zip(rows, members[rows], after, strict=True):
-                if moving and sizes[k] > 1:
-                    others = (sizes[k] * means[k, 1] - sample) / (sizes[k] - 1)
-                    found.residuals[row] = residual_shift(sample, others, moving)
+            means, agreement = means_and_agreement(posed, data, members)
+            if radius:
+                own = members[rows]
+                warn_of_reach(posed, radius, rows, after, means[own, 1], sizes[own])
         else:
             means = posed.registration.means[None]
-            found.agreement = Agreement(posed.registration.before, posed.registration.after, data)
+            agreement = Agreement(posed.registration.before, posed.registration.after, data)
         text = f"{plural(len(rows), noun)} from across the file, measured and then aligned."
         if flat:
             figures = overlays(before, after, data, int(np.abs(posed.match.offsets).max()))
@@ -108,9 +102,9 @@ def compare(posed: Posed, data: Input) -> Comparison:
         else:
             figures = [plot.before_after(before, after)]
         largest = np.sort(np.argsort(-sizes, kind="stable")[:_CLUSTERS])
-        found.sections += [
+        sections += [
             _mean_section(means[largest, 0], means[largest, 1], names[largest], data),
-            found.agreement.section,
+            agreement.section,
             Section("Before and after aligning", text, figures),
         ]
 
@@ -119,11 +113,11 @@ def compare(posed: Posed, data: Input) -> Comparison:
     figure = plot.before_after(aligned[few], expected[few], coordinates=axis)
     text = f"{plural(len(rows[few]), noun)} from across the file, aligned and then denoised."
     pair = aligned[len(rows) :], expected[len(rows) :]
-    found.sections += [
+    sections += [
         _worst(worst, *pair, posed.log_likelihood, data),
         Section("Before and after denoising", text, [figure]),
     ]
-    return found
+    return sections, agreement
 
 
 def _mean_section(

@@ -35,14 +35,14 @@ def run(command: Apply) -> Result:
     _warn_of_unused_mask(data, model)
     check_output(command, data, _glm.stacks_wanted(command, poses, data))
     if isinstance(model, epca.Model | glm.Model):
-        sizes = read_size_factors(command.size_factors, data)
+        sizes = read_size_factors(command, data)
         check_counts(data, model.family, model.mask)
     if isinstance(model, epca.Model):
         result = _epca.describe(command, model, data, sizes)
         result.summary["rank"] = int(np.count_nonzero(model.variances))
     elif isinstance(model, glm.Model):
         model = with_coding(model, metadata.get("covariates"))
-        columns = read_covariates(command, data)
+        columns = read_covariates(command, data, model.coding)
         result = _glm.describe(command, model, data, sizes, columns, for_model(columns, model))
     else:
         check_dense_size(data, command)

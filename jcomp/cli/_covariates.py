@@ -1,5 +1,8 @@
 """`--covariates`: columns of numbers and of labels, as `glm` takes them."""
 
+import re
+from typing import Any
+
 import numpy as np
 
 from .. import glm
@@ -7,10 +10,19 @@ from ._commands import Apply, Glm
 from ._data import Input
 from ._known import Known, read_known
 
+_INTEGER = re.compile(r"0|-?[1-9]\d*")
 
-def read_covariates(command: Glm | Apply, data: Input) -> list[Known]:
-    """Return the columns, which must have a value for every sample."""
-    columns = [read_known(text, "--covariates", command, data.about) for text in command.covariates]
+
+def read_covariates(command: Glm | Apply, data: Input, coding: Any = None) -> list[Known]:
+    """Return the columns, which must have a value for every sample.
+
+    Where a model's `coding` has labels such as `1.10` or `01`, the cells are taken as written.
+    """
+    written = [not all(map(_INTEGER.fullmatch, levels)) for _, levels, _ in coding or ()]
+    columns = [
+        read_known(text, "--covariates", command, data.about, labels=any(written[k : k + 1]))
+        for k, text in enumerate(command.covariates)
+    ]
     for column in columns:
         if "" in (labels := column.labels):
             row, names = labels.index(""), data.about.sample_names

@@ -14,10 +14,10 @@ from jaxtyping import Bool, Float, Shaped
 from scipy import sparse
 
 from .. import io
-from ._commands import Command
+from ._commands import Apply, Command, Epca, Glm
 from ._known import Known, read_colors, rows_of
 from ._messages import warn
-from ._native import Layout, input_layout
+from ._native import Layout, input_layout, written_as
 from ._progress import announce, counted
 
 _RESULT_ENTRIES = 2**22  # of one dense batch of results
@@ -85,6 +85,8 @@ def open_data(command: Command) -> Input:
     shape, batch_size = options.pop("shape"), options.pop("batch_size")
     options["max_bytes"] = int(options["max_bytes"])
     options |= {name: options[name] == "true" for name in ("header", "names") if options[name]}
+    if written_as(command.file) not in (".csv", ".tsv"):  # the flag is then for the other tables
+        options["decimal"] = None
     reader = io.read if batch_size is None else partial(io.stream, batch_size=batch_size)
     about = reader(command.file, **options)
     native = command.writes_aligned and command.format is None
@@ -176,16 +178,16 @@ def read_mask(choice: str | None, data: Input) -> Bool[np.ndarray, "..."] | None
 
 
 def read_size_factors(
-    choice: str | None, data: Input, default: str | None = None
+    command: Epca | Glm | Apply, data: Input, default: str | None = None
 ) -> Float[np.ndarray, " n"] | str | None:
     """Return what `--size-factors` asks for, in the order of the samples."""
-    if choice is None or choice in ("auto", "none"):
+    if (choice := command.size_factors) is None or choice in ("auto", "none"):
         return None if choice == "none" else choice or default
     path, names = Path(choice), None
     if path.suffix.lower() == ".npy":
         sizes = _read_array(path).ravel()
     else:
-        table = io.read(path, header=True, names=True)
+        table = io.read(path, header=True, names=True, decimal=command.reading.decimal)
         if table.shape[1:] != (1,):
             raise ValueError(f"{path}: it must have a header and two columns, of names and sizes.")
         sizes, names = dense(table.values)[:, 0], table.sample_names

@@ -33,7 +33,7 @@ def run(command: Epca) -> Result:
     check_output(command, data, {"denoised": data.shape[1:]} if command.denoised else {})
     cells = data.about.single_cell and name in ("poisson", "negative-binomial")
     mask = read_mask(command.mask, data)
-    sizes = read_size_factors(command.size_factors, data, "auto" if cells else None)
+    sizes = read_size_factors(command, data, "auto" if cells else None)
     check_counts(data, family, mask, assumed=command.family is None)
 
     if option is not None and parameter is None:

@@ -41,7 +41,7 @@ def run(command: Glm) -> Result:
     family_type, option = FAMILIES[name]
     family = family_type() if parameter is None else family_type(parameter)
     mask = read_mask(command.mask, data)
-    sizes = read_size_factors(command.size_factors, data, "auto")
+    sizes = read_size_factors(command, data, "auto")
     columns = read_covariates(command, data)
     numbers = as_array(columns)
     _check_size(command, data, columns)

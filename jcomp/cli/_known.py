@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import io
+from .. import Advice, io
 from ._commands import Command
 from ._messages import warn
 
@@ -55,13 +55,16 @@ def source_of(text: str, command: Command) -> tuple[Path, str]:
     return command.file, text
 
 
-def read_known(text: str, flag: str, command: Command, about: io.Dataset | io.Stream) -> Known:
-    """Return the column that a flag names."""
+def read_known(
+    text: str, flag: str, command: Command, about: io.Dataset | io.Stream, labels: bool = False
+) -> Known:
+    """Return the column that a flag names. As `labels`, a table's numbers stay as written."""
     path, name = source_of(text, command)
+    samples, decimal = [each.strip() for each in about.sample_names or ()], command.reading.decimal
     try:
-        column = io.read_column(path, name)
+        column = io.read_column(path, name, samples=samples, decimal=decimal, text=labels)
     except ValueError as error:
-        if name != text:
+        if name != text or isinstance(error.args[0], Advice) and error.args[0].remedies:
             raise
         raise ValueError(
             f"{error}. For a column of another file, give {flag} TABLE:COLUMN, with a TABLE that "
@@ -96,12 +99,16 @@ def rows_of(
                 "columns, add --transpose."
             )
         return np.arange(n)
-    by_name = {name: row for row, name in enumerate(names)}
-    if len(by_name) < len(names):
-        raise ValueError(f"{path}: its names repeat, so list the samples in the data's order.")
+    names, wanted = (tuple(map(str.strip, each)) for each in (names, wanted))
+    counts, by_name = Counter(names), {name: row for row, name in enumerate(names)}
     if by_name.keys().isdisjoint(wanted):
         raise ValueError(
             f"{path}: its rows are named like {names[0]!r}, but the samples like {wanted[0]!r}. "
             "Use the same names, or if the data's samples are columns, add --transpose."
+        )
+    if repeated := [name for name in wanted if counts[name] > 1]:
+        raise ValueError(
+            f"{path}: more than one row is named {repeated[0]!r}. Make the names distinct, or list "
+            "the samples in the data's order."
         )
     return np.array([by_name.get(name, -1) for name in wanted])

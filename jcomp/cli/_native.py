@@ -24,17 +24,17 @@ class Layout(NamedTuple):
     options: dict[str, Any]
 
 
+def written_as(file: Path) -> str | None:
+    """Return the extension of the results that are written in a file's own format, if any are."""
+    return _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
+
+
 def input_layout(command: Command, about: io.Dataset | io.Stream) -> Layout:
     """Return that of TIFF, MRC and tables, and `.npy` for the rest. A folder is like its files."""
-    files = sorted(command.file.iterdir()) if command.file.is_dir() else [command.file]
-    kinds = {
-        file: _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
-        for file in files
-        if not file.name.startswith(".") or file == command.file
-    }
-    stacks = [file for file, kind in kinds.items() if kind in (".tif", ".mrc", ".mrcs")]
-    model = next(iter(stacks), command.file)
-    kind, transpose = kinds.get(model), command.reading.transpose
+    files = sorted(command.file.glob("[!.]*")) if command.file.is_dir() else []
+    stacks = (file for file in files if written_as(file) in (".tif", ".mrc", ".mrcs"))
+    model = next(stacks, command.file)
+    kind, transpose = written_as(model), command.reading.transpose
     if kind in (".csv", ".tsv"):
         return Layout(kind, {"transpose": transpose, "invent_names": False})
     if kind is None or about.grid or (kind != ".tif" and "channel" in (about.axes or ())):

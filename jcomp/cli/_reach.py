@@ -1,38 +1,40 @@
 """Signs that the samples have moved farther than `--shifts` allows."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import fft
 
-from ._commands import Tca
 from ._messages import warn
+from ._posed import Posed
 
 _ERROR_RATIO = 0.8  # of a sample's squared error: noise alone gains far less from another shift
 
 
-def warn_of_reach(command: Tca, columns: dict[str, Any], residuals: dict[int, np.ndarray]) -> None:
-    """Warn of samples that fit better beyond the largest shift."""
-    if command.shifts in ("all", "auto", 0) or command.rotations > 1 or command.flips:
-        return  # after a rotation or a flip, the aligned axes are other ones
-    radius = int(command.shifts)
-    shifts = np.transpose([v for k, v in columns.items() if k.startswith("shift_")]).round()
-    wanted = [
-        int(np.abs(shifts[row] + more).max())
-        for row, more in residuals.items()
-        if np.abs(shifts[row]).max() >= radius and more.any()
-    ]
+def warn_of_reach(
+    posed: Posed,
+    radius: int,
+    rows: np.ndarray,
+    aligned: np.ndarray,
+    means: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    """Compare some aligned rows with their clusters, which have these means and sizes."""
+    moving, wanted = np.flatnonzero(posed.margins or ()).tolist(), []
+    shifts = np.round(posed.match.offsets[rows])
+    for shift, sample, mean, size in zip(shifts, aligned, means, sizes, strict=True):
+        if size > 1 and np.abs(shift).max() >= radius:
+            more = _residual_shift(sample, (size * mean - sample) / (size - 1), moving)
+            wanted += [int(np.abs(shift + more).max())] * bool(more.any())
     if beyond := [shift for shift in wanted if shift > radius]:
         warn(
             "shifts_at_edge",
-            f"Of {len(residuals)} samples checked, {len(beyond)} would match the others better at "
+            f"Of {len(rows)} samples checked, {len(beyond)} would match the others better at "
             f"a shift of up to {max(beyond)}, but the largest allowed is {radius}: raise --shifts, "
             "or leave it out.",
         )
 
 
-def residual_shift(
+def _residual_shift(
     sample: Float[np.ndarray, "..."], others: Float[np.ndarray, "..."], axes: list[int]
 ) -> Int[np.ndarray, " axes"]:
     """Return how far along `axes` a sample still lies from the others' mean, if that is clear."""

@@ -30,7 +30,6 @@ from ._poses import (
     wanted,
 )
 from ._progress import announce
-from ._reach import warn_of_reach
 from ._report import Section
 from ._result import Result, convergence, derived, plural, score_columns, score_sections
 
@@ -228,17 +227,18 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     text = "Each sample's factors in its most likely pose."
     if groups is not None:
         text += f" Each {noun} has its own, so compare within one."
-    comparison = compare(posed, data)
-    if isinstance(command, Tca):
-        warn_of_reach(command, columns, comparison.residuals)
-    if comparison.agreement is not None:
-        summary["frc"], headline = comparison.agreement.summary, comparison.agreement.finding
-        findings.append(headline)
+    # After a rotation or a flip, the aligned axes are not those of the shifts.
+    upright = isinstance(command, Tca) and command.rotations == 1 and not command.flips
+    radius = getattr(command, "shifts", None) if upright else None
+    comparison, agreement = compare(posed, data, radius if isinstance(radius, int) else None)
+    if agreement is not None:
+        summary["frc"] = agreement.summary
+        findings.append(agreement.finding)
     functions: dict[str, Any] = {
         "denoised": lambda images, _: tca.denoise(model, images),
         "aligned": partial(posed.aligned, crop=command.crop or not command.aligned),
     }
-    sections = drift(columns, data, posed.displacements) + comparison.sections
+    sections = drift(columns, data, posed.displacements) + comparison
     sections += score_sections(match.factors, data, text, groups)
     return Result(
         method="TCA",

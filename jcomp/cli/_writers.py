@@ -3,6 +3,7 @@
 import csv
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -15,7 +16,7 @@ from jaxtyping import Float
 from ._progress import counted
 from ._spectra import Place
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"'*\s*[-+=@]")  # the reader takes one apostrophe off
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +39,9 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]
         writer.writerows(map(_cell, row) for row in chain([header] * bool(header), rows))
 
 
-def named(names: Sequence[str] | None, count: int) -> Sequence[str] | range:
-    """Return the names, or else numbers from 1."""
-    return range(1, count + 1) if names is None else names
+def named(names: Sequence[str] | None, count: int) -> Sequence[str]:
+    """Return the names, or else numbers from 1. As text they are quoted, and read as names."""
+    return list(map(str, range(1, count + 1))) if names is None else names
 
 
 def write_stack(path: Path, stack: Stack, **layout: Any) -> None:
@@ -51,7 +52,7 @@ def write_stack(path: Path, stack: Stack, **layout: Any) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str) and not isinstance(value, Place):
-        return f"'{value}" if value.lstrip().startswith(_FORMULA_STARTS) else value
+        return f"'{value}" if _FORMULA.match(value) else value
     return value
 
 

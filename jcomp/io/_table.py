@@ -44,7 +44,7 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
     edge = np.array([sums, np.nan_to_num(block[-1], posinf=0, neginf=0)])
     check_total("row", names, block[-1], sums, warnings)
     check_total("column", header, edge[:, -1], edge.sum(axis=1), warnings)
-    check_marked([] if options.names else names, warnings)
+    check_marked([] if layout.names_given else names, warnings)
     rows, columns = data_among("row", names, warnings), data_among("column", header, warnings)
     n, p = sum(rows), sum(columns)
 

@@ -1,21 +1,25 @@
 """Find a table's delimiter, header and names in its first rows, by the rules in the manual."""
 
 import re
-from itertools import islice, takewhile
-from statistics import mode
+from itertools import takewhile
+from statistics import fmean, mode
 from typing import NamedTuple
 
 import numpy as np
 
 from .._base.advice import literal
 from ._source import FileAdvice, Options, Refusal, listed
-from ._text import NUMBER, Line, Row, floats, is_text, split_rows
+from ._text import NUMBER, Line, Row, floats, is_text, split_rows, unescaped
 
 GENE_HEADING = re.compile(r"(?i)(ncbi|entrez|gene|probe|transcript)([\W_]?(gene|set|id)s?)*")
 NAMES_HEADING = re.compile(
     r"(?i:(.*[\W_])?(i?id|index|name|no\.?)|unnamed: 0|#|row|number|label|frame|time|year"
     r"|(sample|subject|patient|cell|barcode|feature)(id)?)|.*[a-z]I[Dd]"
 )
+_DELIMITERS = "\t;,| "
+_FEATURECOUNTS = ["Chr", "Start", "End", "Strand", "Length"]
+_QUOTED = re.compile(r'"([^"]*)"')
+_QUANTITY = re.compile(rf"\W*({NUMBER.pattern})(\W+\d+)*\W*", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -26,31 +30,80 @@ class Layout(NamedTuple):
     columns: range  # all but empty margins
     labels: int  # how many of those hold the rows' names and notes, and not numbers
     header: list[str] | None
+    names_last: bool  # the header then lists that column first
+    names_given: bool  # by the caller, or by quotes
 
 
 def find_layout(lines: list[Line], options: Options, warnings: list[str]) -> Layout:
     """Return a table's layout, taking from the options whatever they settle."""
-    texts = (text for _, text in lines if not re.match(r"#\D*$|# ", text))
-    delimiter = _delimiter(list(islice(texts, 100)))
+    delimiter = find_delimiter(lines)
     titles, rows = _first_rows(lines, delimiter, options)
     if options.header is not False and lacks_corner(*rows):
         rows[0].cells.insert(0, "")
     columns, header, names = _filled(*rows), options.header, options.names
-    top, *_ = table = [row.cells[columns.start : columns.stop] for row in rows]
-    if header is None:  # R quotes its headings, and not the numbers below them
-        quoted = [row.text.endswith('"') and "," not in row.cells[-1] for row in rows[:2]]
-        header = quoted == [True, False] or _has_header(rows[0].line, table, warnings)
+    table = [row.cells[columns.start : columns.stop] for row in rows]
+    # R and jcomp quote names, and not numbers. A spreadsheet quotes only cells with commas.
+    quotes = any(re.search('"[^",]*"', row.text) for row in rows)
+    quoted = [quotes and row.text.endswith('"') for row in rows]
+    if names is None and quotes and not any(quoted[1:]):
+        names = all(row.text.startswith('"') for row in rows[1:]) or None
+    last = (
+        not names
+        and _all_words(table[1:], -1)
+        and not any(is_text(row[0]) for row in table[1:] if row)
+    )
+    if header is None:
+        named_first = [[*row[-1:], *row[:-1]] for row in table] if last else table
+        header = quoted[:2] == [True, False] or _has_header(rows[0].line, named_first, warnings)
+    top = table[0]
     if len(top) < len(columns) or (titles and not header):
         cause = f"line {(rows if header else [*titles, *rows])[0].line} has fewer cells than others"
         raise Refusal(FileAdvice(cause, "complete it", "set {skip_rows} to pass a title"))
     if not (body := table[header:]):
         raise Refusal("it has a header and no rows below it; export it again")
     labels = int(_has_names(top[0] if header else None, body, warnings) if names is None else names)
-    if labels and top[1:6] == ["Chr", "Start", "End", "Strand", "Length"]:  # from featureCounts
-        labels = 6 + len(list(takewhile(is_text, body[0][6:])))
+    if last := last and not labels:
+        labels, top = 1, [top[-1], *top[:-1]]
+        if not NAMES_HEADING.fullmatch(top[0]):
+            warnings.append(
+                f"its last column ({listed([row[-1] for row in table])}) is read as names"
+            )
+    elif labels:
+        labels = 6 if top[1:6] == _FEATURECOUNTS else 1
+        while header and _all_words(body, labels) and labels < len(top) - 1:
+            labels += 1
+    if labels > 1:
         warnings.append(f"the columns {listed(top[1:labels], 8)} are not counts, and are left out")
-    headings = [top[0].removeprefix("# "), *top[1:]] if header else None
-    return Layout(delimiter, rows[header].line, columns, labels, headings)
+    headings = as_headings(top) if header else None
+    return Layout(delimiter, rows[header].line, columns, labels, headings, last, bool(names))
+
+
+def find_delimiter(lines: list[Line], heading: str | None = None) -> str:
+    """Return the delimiter under which rows end in most numbers, or a heading is a whole cell.
+
+    A tie goes to the earlier one, as in `a;1,5`.
+    """
+    texts = [text.strip() for _, text in lines if not re.match(r"#\D*$|# |sep=|\s*$", text)][:100]
+    bare = [_QUOTED.sub(lambda cell: '"x"' if is_text(cell[1]) else "0", text) for text in texts]
+
+    def numbers(mark: str) -> float:
+        split = (text for text in bare if mark in text)
+        if mark == " ":  # spaces after `3,cell` or in `day 1 2,3` are within a name
+            split = (" ".join(t.split()) for t in split if not re.search(r"\d[\t;,]|[\t;,]\d", t))
+        ends = (text.rsplit(mark, 4)[-4:] for text in split)
+        return sum(fmean(not is_text(cell.strip()) for cell in cells) for cells in ends)
+
+    def columns(mark: str) -> tuple[bool, bool]:
+        rows = split_rows((line for line in lines[:100] if str(heading) in line[1]), mark)
+        split = sum(mark.replace(" ", '" ') in text and is_text(text) for text in bare)
+        return any(heading in as_headings(row.cells) for row in rows), 2 * split >= len(bare)
+
+    return max(_DELIMITERS, key=numbers) if heading is None else max(_DELIMITERS, key=columns)
+
+
+def as_headings(cells: list[str]) -> list[str]:
+    """Return a header's cells as names."""
+    return [unescaped(cell) for cell in (cells[0].removeprefix("# "), *cells[1:])]
 
 
 def is_comment(row: Row, length: int) -> bool:
@@ -72,18 +125,10 @@ def _filled(*rows: Row) -> range:
     return range(min(own.index(1) for own in marks), max(own.rindex(1) for own in marks) + 1)
 
 
-def _delimiter(lines: list[str]) -> str:
-    """Return the one that bares most numbers. A tie goes to the earlier, as in `1,5;2,5`."""
-
-    def merit(delimiter: str) -> tuple[bool, bool, int]:
-        ends = (line.rpartition(delimiter)[2].strip(' "') for line in lines if line.strip())
-        cells = (cell.strip(' "') for line in lines for cell in line[:2000].split(delimiter, 20))
-        count = sum(map(bool, map(NUMBER.fullmatch, cells)))  # names, too, can hold `1;2` or ` 3`
-        return count > 0 and not all(map(is_text, ends)), count > 0 and delimiter != " ", count
-
-    if not any(merit(delimiter := max("\t;,| ", key=merit))):
-        raise Refusal("it holds no numbers; separate them by commas, semicolons, tabs or spaces")
-    return delimiter
+def _all_words(rows: list[list[str]], column: int) -> bool:
+    """Tell a column of words from one of numbers, even with signs such as % or <."""
+    cells = [row[column] for row in rows if len(row) > max(column, 1)]
+    return any(map(is_text, cells)) and not any(map(_QUANTITY.fullmatch, cells))
 
 
 def _first_rows(lines: list[Line], delimiter: str, options: Options) -> tuple[list[Row], list[Row]]:
@@ -93,8 +138,8 @@ def _first_rows(lines: list[Line], delimiter: str, options: Options) -> tuple[li
         (comments if is_comment(row, len(rows[-1].cells) if rows else 0) else rows).append(row)
         if len(rows) == 100:
             break
-    if not rows:
-        raise Refusal("it holds only comments; export it again")
+    if not any(NUMBER.search(cell) for row in rows for cell in row.cells):
+        raise Refusal(f"it holds {'only comments' if comments else 'no numbers'}; export it again")
     width = mode(len(_filled(row)) for row in reversed(rows))
     length = mode(len(row.cells) for row in reversed(rows))
 

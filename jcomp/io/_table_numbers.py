@@ -11,10 +11,10 @@ from jaxtyping import Float
 from .._base.advice import literal
 from ._source import FileAdvice, Refusal
 from ._table_layout import Layout, is_comment
-from ._text import MISSING, Line, Row, split_rows
+from ._text import GROUPED, MISSING, NUMBER, Line, Row, split_rows, unescaped
 
 _BLOCK_CELLS = 2**18
-_BETWEEN = "\r"  # goes between cells, since `read_lines` leaves none in them
+BETWEEN = "\r"  # goes between cells, since `read_lines` leaves none in them
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _MARKED = re.compile(r"(?<![^\r])[^\r.,]*+([.,])[^\r]*")  # a cell with a decimal mark
 _MISSING_CELL = re.compile(rf";(?!\d)\s*(?:{'|'.join(MISSING)})\s*(?=;|$)", re.IGNORECASE)
@@ -28,47 +28,63 @@ def read_blocks(
     """Yield some rows' names and numbers. The decimal mark is by default the first to appear."""
     rows, ambiguous = _rows(dropwhile(lambda line: line[0] < layout.first_line, source), layout), ""
     while block := list(islice(rows, max(1, _BLOCK_CELLS // len(layout.columns)))):
-        text = _BETWEEN.join([cells for _, _, cells in block])
-        if (ambiguous or not mark) and ("." in text or "," in text):
-            for found in _MARKED.finditer(text):
-                mark, cell = mark or found[1], found[0].strip()
-                unclear = _THOUSANDS.fullmatch(cell) and (mark, layout.delimiter) != (".", ",")
-                if not (ambiguous := (ambiguous or cell) if unclear else ""):
-                    break
+        text = BETWEEN.join([cells for _, _, cells in block])
+        if ambiguous or not mark:
+            mark, ambiguous = decimal_mark(text, layout.delimiter, mark, ambiguous)
         if (values := _parse(text, mark)) is None:
             line, _, cells = next(row for row in block if _parse(row[2], mark) is None)
-            numbered = enumerate(cells.split(_BETWEEN), layout.labels)
+            numbered = enumerate(cells.split(BETWEEN), layout.labels - layout.names_last)
             column, cell = next(each for each in numbered if _parse(each[1], mark) is None)
             raise _not_a_number(cell.strip(), line, column, layout)
-        yield [name for _, name, _ in block], values.reshape(len(block), -1)
+        yield [unescaped(name) for _, name, _ in block], values.reshape(len(block), -1)
     if ambiguous:
-        cause = f"the {mark!r} in {ambiguous!r} could mark decimals or thousands"
-        decimals = f"set {{decimal}} to {mark!r} for decimals"
-        raise Refusal(FileAdvice(cause, decimals, "save the table without thousands separators"))
+        raise ambiguity(ambiguous, mark)
+
+
+def decimal_mark(
+    cells: str, delimiter: str, mark: str | None = None, ambiguous: str = ""
+) -> tuple[str | None, str]:
+    """Return the first decimal mark, and a cell like `1,250` unless some other cell settles it."""
+    for found in _MARKED.finditer(cells) if "." in cells or "," in cells else ():
+        mark, cell = mark or found[1], found[0].strip()
+        if not _THOUSANDS.fullmatch(cell) or (mark, delimiter) == (".", ","):
+            return mark, ""
+        ambiguous = ambiguous or cell
+    return mark, ambiguous
+
+
+def ambiguity(cell: str, mark: str | None) -> Refusal:
+    """Return the error for a cell like `1,250`."""
+    cause = f"the {mark!r} in {cell!r} could mark decimals or thousands"
+    decimals = f"set {{decimal}} to {mark!r} for decimals"
+    return Refusal(FileAdvice(cause, decimals, "save the table without thousands separators"))
 
 
 def _rows(source: Iterator[Line], layout: Layout) -> Iterator[tuple[int, str, str]]:
     """Yield each row's line, name and other cells. A plain row is not taken apart, for speed."""
-    delimiter, _, columns, labels, _ = layout
+    delimiter, columns, labels = layout.delimiter, layout.columns, layout.labels
     for line, text in source:
         name, _, cells = text.partition(delimiter) if labels else ("", "", text)
+        if layout.names_last:
+            cells, _, name = text.rpartition(delimiter)
         plain = labels <= 1 and text.count(delimiter) + 1 == columns.stop == len(columns)
         plain = plain and "#" not in text and '"' not in cells and bool(_PLAIN_NAME.fullmatch(name))
         padded = delimiter == " " and "  " in f" {text} "
         if plain and not padded and text.replace(delimiter, " ").strip('" \t\xa0'):
-            yield line, name.strip('"').strip(), cells.replace(delimiter, _BETWEEN)
+            yield line, name.strip('"').strip(), cells.replace(delimiter, BETWEEN)
             continue
         for row in split_rows([(line, text)], delimiter, source):
             if not is_comment(row, columns.stop):
-                within = _within(row, columns)
-                yield line, within[0] if labels else "", _BETWEEN.join(within[labels:])
+                own = within(row, columns)
+                own = [own[-1], *own[:-1]] if layout.names_last else own
+                yield line, own[0] if labels else "", BETWEEN.join(own[labels:])
 
 
 def _parse(cells: str, mark: str | None) -> Float[np.ndarray, " cells"] | None:
     """Return the numbers, or None if a cell is neither missing nor a number with this mark."""
     if ";" in cells or ("." if mark == "," else ",") in cells:
         return None
-    text = cells.replace(",", ".").replace(_BETWEEN, ";") or "nan"
+    text = cells.replace(",", ".").replace(BETWEEN, ";") or "nan"
     digits = text.encode().translate(_ZEROS)
     whole = not digits.translate(None, b"0;") and b"0" * 16 not in digits  # twice as fast
     with suppress(ValueError):
@@ -82,7 +98,7 @@ def _split(text: str, dtype: type) -> Float[np.ndarray, " cells"]:
     return np.loadtxt([text], dtype, None, ";", ndmin=1).astype(float, copy=False)
 
 
-def _within(row: Row, columns: range) -> list[str]:
+def within(row: Row, columns: range) -> list[str]:
     """Return the cells between the table's margins."""
     if len(row.cells) < columns.stop:
         cause = f"line {row.line} has {len(row.cells)} cells where the table has {columns.stop}"
@@ -96,7 +112,7 @@ def _within(row: Row, columns: range) -> list[str]:
 
 def _not_a_number(cell: str, line: int, column: int, layout: Layout) -> Refusal:
     way_out = "write NA for a missing value"
-    if re.fullmatch(r"[-+]?\d+([\s.,']\d+)+", cell):
+    if GROUPED.fullmatch(cell) or NUMBER.fullmatch(cell):
         way_out = "set {decimal}, or save the table without thousands separators"
     elif column == 0:
         way_out = "set {names} to true if this column names the rows"

@@ -17,6 +17,8 @@ Line = tuple[int, str]
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
+GROUPED = re.compile(r"[-+]?\d{1,3}([\s.,'’]\d{3})+([.,]\d+)?")  # with thousands separators
+_ESCAPED = re.compile(r"'+\s*[-+=@]")
 _BLOCK_BYTES = 2**26  # only the first has a byte-order mark, so this is also the most of UTF-16
 
 
@@ -31,6 +33,11 @@ class Row(NamedTuple):
 def is_text(cell: str) -> bool:
     """Say whether a cell is neither a number nor a missing one."""
     return cell.lower() not in MISSING and not NUMBER.fullmatch(cell)
+
+
+def unescaped(name: str) -> str:
+    """Take off the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return name[1:] if _ESCAPED.match(name) else name
 
 
 def floats(cells: Iterable[str]) -> np.ndarray:

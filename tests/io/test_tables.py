@@ -37,6 +37,7 @@ SAME_TABLE = {
     "R, with a comma after each row": "x,y,z\n" + CLEAN.partition("\n")[2].replace("\n", ",\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "comments": "# by 2, 3\n" + CLEAN.replace("\nc,", "\n# run 2\n#redone\nc,") + "# 4,3\n",
+    "names last": "x,y,z,cell\n3,0,1.5,a\n0,NA,2,b\n7,4,0,c\n1,9,5,d\n",
     "header as a comment": "Counts\n# note\n#" + CLEAN,
 }
 
@@ -63,6 +64,26 @@ def test_ways_to_save_one_table(table, text):
 def test_with_and_without_names(table, text, rows, columns):
     data = assert_reads(table(text), VALUES)
     assert (data.sample_names, data.feature_names) == (rows, columns)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("name", ["cell {}", "plate 2 well {}", "A|{}", "day {} 3"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_names_in_the_last_column_stay_whole(table, delimiter, name, width):
+    values, names = np.nan_to_num(VALUES[:, :width]), tuple(map(name.format, range(4)))
+    rows = [[*COLUMNS[:width], "sample"], *([*v, n] for v, n in zip(values, names, strict=True))]
+    path = table("\n".join(delimiter.join(map(str, row)) for row in rows))
+    data = assert_reads_and_streams(path, values)
+    assert (data.sample_names, data.feature_names) == (names, COLUMNS[:width])
+
+
+def test_other_columns_of_words_get_a_warning(table):
+    with warns("last column .*'kind', 'T'.* is read as names"):
+        assert_reads(table("x,y,kind\n3,0,T\n0,5,B\n"), [[3, 0], [0, 5]])
+    with warns("the columns 'symbol' are not counts"):
+        assert_reads(table("gene,symbol,x,y\ng1,CD4,3,0\ng2,7SK,0,5\n"), [[3, 0], [0, 5]])
+    assert_refused(table("x,y,share\n3,0,5%\n0,5,7%\n"), "'5%' is not a number")
+    assert_refused(table("id,y,kind\n3,0,T\n0,5,B\n"), "`names`")
 
 
 def test_a_named_column_without_values_is_kept(table):
@@ -191,6 +212,8 @@ def with_line(line):
     ("line", "name", "row"),
     [
         ("007,1,Null,", "007", [1, np.nan, np.nan]),
+        ("None,1,2,3", "None", [1, 2, 3]),
+        ("'+Dox,1,2,3", "+Dox", [1, 2, 3]),
         ("NA, 1 , NA ,-inf", "NA", [1, np.nan, -np.inf]),
         ('"a,\nb",0.1,1e-300,2', "a,\nb", [0.1, 1e-300, 2]),
         ('5" disk,1,0.000000000000000000123,2', '5" disk', [1, 1.23e-19, 2]),
