@@ -18,11 +18,10 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         command = parse(sys.argv[1:] if args is None else args)
         with terminable(), showing():
-            from ._cache import keep_programs
-            from ._job import carry_out
+            from ._job import carry_out, use_compilation_cache
 
             if args is None:  # a program that calls this function keeps its own settings
-                keep_programs()
+                use_compilation_cache()
             module = importlib.import_module(f"._{type(command).__name__.lower()}", __name__)
             lines = carry_out(command, module.run)
     except KeyboardInterrupt as stop:

@@ -8,7 +8,7 @@ import itertools
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,8 +34,11 @@ class Checkpoints:
 
     def __init__(self, command: Tca | Glm) -> None:
         self.command = command
-        flags = {name: value for name, value in asdict(command).items() if name in _DEFINING}
-        self.metadata = {k: list(v) if isinstance(v, tuple) else v for k, v in flags.items()}
+        self.metadata = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(command).items()
+            if name in _DEFINING
+        }
         self.path: Path | None = None
         self.unsaved: tca.Progress | None = None
         self.due = time.monotonic() + INTERVAL
@@ -55,7 +58,7 @@ class Checkpoints:
     def begin(
         self, data: Input, mask: Bool[np.ndarray, "..."] | None, *known: Any
     ) -> tca.Progress | None:
-        """Take note of the data and of what is `known` of its samples. Return any progress."""
+        """Checksum the data and what is `known` of its samples. Return any progress."""
         checksum = self.metadata["checksum"] = _checksum(data, mask, known)
         self.metadata["file"] = str(self.command.file)
         if not self.command.resume:
@@ -72,11 +75,12 @@ class Checkpoints:
                 f"from {saved['file']}, differ from these. Give the same data, or leave out "
                 "--resume."
             )
-        self.path = max(found, key=lambda path: _place(found[path]))
+        furthest = attrgetter("restart", "step", "start_step")
+        self.path = max(found, key=lambda path: furthest(found[path]))
         return found[self.path]
 
     def record(self, progress: tca.Progress) -> None:
-        """Take note of a step."""
+        """Show a step, and save it if that is due."""
         self.unsaved = progress
         show(
             f"start {progress.restart + 1}, seeding step {progress.start_step}"
@@ -147,12 +151,8 @@ class Checkpoints:
         self.due = now + INTERVAL * max(1, (now - began) / 6)  # a tenth of the time, at most
 
 
-def _place(progress: tca.Progress) -> tuple[int, int, int]:
-    return progress.restart, progress.step, progress.start_step
-
-
 def _checksum(data: Input, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
-    """Digest what the fit sees, whatever the file's name, format or batches."""
+    """Hash what the fit sees, whatever the file's name, format or batches."""
     digest = hashlib.sha256(repr(tuple(map(int, data.shape))).encode())
     digest.update(b"" if mask is None else np.packbits(mask).tobytes())
     for column in known:

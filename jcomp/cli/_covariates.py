@@ -1,6 +1,7 @@
 """`--covariates`: columns of numbers and of labels, as `glm` takes them."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from .. import glm
 from ._commands import Apply, Glm
 from ._data import Input
 from ._known import Known, read_known
+from ._result import plural
 
 _INTEGER = re.compile(r"0|-?[1-9]\d*")
 
@@ -76,3 +78,11 @@ def effect_names(model: glm.Model) -> list[str]:
         for name, levels, slope in with_coding(model).coding or ()
         for each in [f"{name} = {level}" for level in levels] + [name] * slope
     ]
+
+
+def findings_on(model: glm.Model) -> Iterator[str]:
+    """Say how each covariate was taken."""
+    for name, levels, slope in model.coding or ():
+        kind = "a number" if slope else plural(len(levels), "label")
+        each = f", with an effect for each of its {len(levels)} values" if slope and levels else ""
+        yield f"Covariate: {name}, as {kind}{each}."

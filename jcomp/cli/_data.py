@@ -16,6 +16,7 @@ from scipy import sparse
 from .. import io
 from ._commands import Apply, Command, Epca, Glm
 from ._known import Known, read_colors, rows_of
+from ._memory import job_memory
 from ._messages import warn
 from ._native import Layout, input_layout, written_as
 from ._progress import announce, counted
@@ -83,7 +84,7 @@ def open_data(command: Command) -> Input:
     announce(f"Reading {command.file}")
     options = asdict(command.reading)
     shape, batch_size = options.pop("shape"), options.pop("batch_size")
-    options["max_bytes"] = int(options["max_bytes"])
+    options["max_bytes"] = int(min(options["max_bytes"], job_memory()))
     options |= {name: options[name] == "true" for name in ("header", "names") if options[name]}
     if written_as(command.file) not in (".csv", ".tsv"):  # the flag is then for the other tables
         options["decimal"] = None

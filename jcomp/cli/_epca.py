@@ -9,18 +9,23 @@ from jaxtyping import Float
 from .. import epca, families, plot
 from ._commands import Apply, Epca
 from ._counts import FAMILIES, check_counts, choose_family
-from ._data import Input, check_size, read_mask, read_size_factors
-from ._memory import check_memory, open_within_memory
+from ._data import Input, check_size, open_data, read_mask, read_size_factors
+from ._memory import check_memory
 from ._output import check_output
 from ._parts import before_and_after, numbered, patterns
 from ._progress import announce
 from ._report import Section
 from ._result import SHOWN, Result, blanked, derived, plural, score_columns, score_sections
 
+_SPECTRUM = (
+    "The variance along each direction once every feature is divided by its noise. Noise alone "
+    "stays below the dashed line."
+)
+
 
 def run(command: Epca) -> Result:
     """Fit the file and describe the fit."""
-    data = open_within_memory(command)
+    data = open_data(command)
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
     family = families.Poisson() if parameter is None else family_type(parameter)
@@ -53,12 +58,14 @@ def run(command: Epca) -> Result:
             "These are single cells, so each one's total is its size factor. To keep depth in the "
             "components, set --size-factors none."
         )
-    result.summary |= {"family": name} | ({option: parameter} if option else {}) | _summary(info)
+    result.summary |= {"family": name} | ({option: parameter} if option else {})
+    for key in "rank", "explained", "eigenvalues", "edge", "dispersion", "converged", "passes":
+        result.summary[key] = np.asarray(getattr(info, key)).tolist()
     result.components = {"mean": np.asarray(model.mean)} | numbered("component", model.components)
     result.components |= numbered("direction", _unit_directions(model))
     *scores, comparison = result.sections
-    result.sections = [_spectrum(info), *scores, *_components(model, data), comparison]
-    result.sections.append(_convergence(info))
+    spectrum = Section("Spectrum", _SPECTRUM, [plot.spectrum(info)])
+    result.sections = [spectrum, *scores, *_components(model, data), comparison, _convergence(info)]
     return result
 
 
@@ -115,22 +122,9 @@ def _verdict(info: epca.Info, asked: int | None) -> str:
     return f"{found} above the noise, with an estimated {share:.0%} of the signal's variance."
 
 
-def _summary(info: epca.Info) -> dict[str, Any]:
-    names = ("rank", "explained", "eigenvalues", "edge", "dispersion", "converged", "passes")
-    return {name: np.asarray(getattr(info, name)).tolist() for name in names}
-
-
 def _unit_directions(model: epca.Model) -> Float[np.ndarray, "rank ..."]:
     deviation = np.sqrt(np.asarray(model.noise))
     return np.asarray(model.directions) / np.where(deviation > 0, deviation, np.inf)
-
-
-def _spectrum(info: epca.Info) -> Section:
-    text = (
-        "The variance along each direction once every feature is divided by its noise. "
-        "Noise alone stays below the dashed line."
-    )
-    return Section("Spectrum", text, [plot.spectrum(info)])
 
 
 def _components(model: epca.Model, data: Input) -> list[Section]:

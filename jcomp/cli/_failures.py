@@ -4,7 +4,8 @@ import errno
 import re
 
 from .. import Advice
-from ._commands import Command, Tca
+from ._commands import Command
+from ._memory import ways_to_save_memory
 from ._messages import worded
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -31,16 +32,6 @@ def explained(error: Exception, command: Command | None) -> str | None:
     if isinstance(error, _EXPECTED):
         return worded(error.args[0] if len(error.args) == 1 else error, command)
     return None
-
-
-def ways_to_save_memory(command: Command) -> list[str]:
-    """Return the remedies of an `Advice`."""
-    streamed = command.reading.batch_size is not None
-    return [
-        "lower {batch_size}" if streamed else "stream the file with {batch_size}",
-        "lower {rank}, {shifts} or {rotations}" if isinstance(command, Tca) else "lower {rank}",
-        "give the job more memory",
-    ]
 
 
 def _is_out_of_memory(error: Exception) -> bool:

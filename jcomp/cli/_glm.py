@@ -12,10 +12,10 @@ from ._alignment import drift
 from ._checkpoints import Checkpoints
 from ._commands import Apply, Glm
 from ._counts import FAMILIES, check_counts, choose_family
-from ._covariates import as_array, as_table, effect_names, read_covariates
-from ._data import Input, check_size, read_mask, read_size_factors
+from ._covariates import as_array, as_table, effect_names, findings_on, read_covariates
+from ._data import Input, check_size, open_data, read_mask, read_size_factors
 from ._known import Known
-from ._memory import check_memory, open_within_memory
+from ._memory import check_memory
 from ._output import check_output
 from ._parts import before_and_after, by_cluster, component_section, patterns
 from ._poses import Plan, check_clusters, pose_columns, wanted
@@ -35,7 +35,7 @@ from ._result import (
 
 def run(command: Glm) -> Result:
     """Fit the file and describe the fit."""
-    checkpoints, data = Checkpoints(command), open_within_memory(command)
+    checkpoints, data = Checkpoints(command), open_data(command)
     check_clusters(command, data)
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
@@ -154,7 +154,7 @@ def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[s
     result.findings[:0] = [
         f"The fit of {plural(model.rank, 'component')} {outcome}.",
         f"Noise model: {noise['family']}{parameters}.",
-        *(f"Covariate: {name}, as {_kind(*coded)}." for name, *coded in model.coding or ()),
+        *findings_on(model),
         *["Each sample's size was inferred, and is kept out of the scores."]
         * (model.size_factors == "auto"),
     ]
@@ -172,12 +172,6 @@ def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[s
         "near 1, the model fits."
     )
     result.sections.append(Section("Convergence", text, [plot.convergence(info)]))
-
-
-def _kind(levels: Any, slope: Any) -> str:
-    if levels and slope:
-        return f"a number, with an effect for each of its {len(levels)} values"
-    return plural(len(levels), "label") if levels else "a number"
 
 
 def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> list[Section]:

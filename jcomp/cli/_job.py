@@ -1,6 +1,7 @@
-"""The course of any command: do the work, write the results and sum them up."""
+"""What every command does: run the method, write the results and summarize them."""
 
 import json
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -8,7 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+import platformdirs
 
 from .. import Advice, save
 from ._commands import Command
@@ -21,16 +24,26 @@ from ._star import write_star
 from ._writers import Stack, named, write_stack, write_table
 
 
+def use_compilation_cache() -> None:
+    """Turn on JAX's persistent cache, in the user's cache folder unless JAX has been given one."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_path("jcomp") / "programs"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Where the folder is full or cannot be written, the run is only as slow as a first one.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
 def carry_out(command: Command, run: Callable[[Any], Result]) -> list[str]:
     """Run a command, and return what to print. Earlier results stay unless all of it succeeds."""
     check_folder(command)
-    with created(command.out), collected_warnings(command) as warnings:
+    with created(command.out), collected_warnings(command) as issued:
         result = run(command)
         with result.checkpoints or nullcontext(), staging(command.out) as folder:
             announce("Writing")
             _write_arrays(folder, command, result)
             written = {"report.html", "summary.json", *(file.name for file in folder.iterdir())}
-            summary = _summary(command, result, written, warnings)
+            summary = _summary(command, result, written, issued)
             (folder / "summary.json").write_text(json.dumps(summary, indent=2, default=str) + "\n")
             write_report(folder / "report.html", summary, result.sections)
     if result.checkpoints:
@@ -83,7 +96,7 @@ def _write_columns(path: Path, columns: dict[str, Any]) -> None:
 
 
 def _summary(
-    command: Command, result: Result, written: set[str], warnings: list[Advice]
+    command: Command, result: Result, written: set[str], issued: list[Advice]
 ) -> dict[str, Any]:
     n, *shape = result.data.shape
     size = f"{plural(n, 'sample')} of {' x '.join(f'{size:,}' for size in shape)} values"
@@ -101,8 +114,8 @@ def _summary(
         "shape": shape,
         "masked": masked,
         "findings": [size, *result.findings],
-        "warnings": [worded(each, command, result.data.about.sample_names) for each in warnings],
-        "warning_codes": [each.code for each in warnings],
+        "warnings": [worded(each, command, result.data.about.sample_names) for each in issued],
+        "warning_codes": [each.code for each in issued],
         **result.summary,
         **({"components": list(result.components)} if result.components else {}),
         "files": [name for name in FILES if name in written],

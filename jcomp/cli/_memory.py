@@ -3,13 +3,10 @@
 import math
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from .. import Advice
-from ._commands import Command
-from ._data import Input, open_data
-from ._failures import ways_to_save_memory
+from ._commands import Command, Tca
 
 GROUPS, CONTROLS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: version 2, and 1
@@ -30,17 +27,14 @@ def job_memory() -> float:
     return min(limits)
 
 
-def open_within_memory(command: Command) -> Input:
-    """Open the command's file, unless its values alone would exceed the job's memory."""
-    if (limit := job_memory()) >= command.reading.max_bytes:
-        return open_data(command)
-    try:
-        return open_data(replace(command, reading=replace(command.reading, max_bytes=limit)))
-    except ValueError as error:
-        if not isinstance(advice := error.args[0], Advice):
-            raise
-        ways = ["give the job more memory" if "{max_bytes}" in w else w for w in advice.remedies]
-        raise ValueError(type(advice)(advice.cause, *ways)) from error
+def ways_to_save_memory(command: Command) -> list[str]:
+    """Return the remedies of an `Advice`."""
+    streamed = command.reading.batch_size is not None
+    return [
+        "lower {batch_size}" if streamed else "stream the file with {batch_size}",
+        "lower {rank}, {shifts} or {rotations}" if isinstance(command, Tca) else "lower {rank}",
+        "give the job more memory",
+    ]
 
 
 def check_memory(command: Command, samples: int, working: int) -> None:

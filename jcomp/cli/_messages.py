@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import Advice
 from ._commands import Command, flag
+from ._memory import job_memory
 
 _LISTED = 10
 _CHOICES = {  # by argument: what stands for a choice of it, where that is more than its flag
@@ -43,6 +44,8 @@ def worded(message: object, command: Command | None, names: Sequence[str] | None
             shown = [str(k + 1) if names is None else names[k] for k in message.samples[:_LISTED]]
             more = len(message.samples) - len(shown)
             return ", ".join(shown) + f" and {more:,} more" * (more > 0)
+        if argument == "max_bytes" and job_memory() < command.reading.max_bytes:
+            return "the job's memory"  # which is then the limit on a file
         if choice and argument in choices:
             return choices[argument]
         return flag(argument) if argument in flags else None

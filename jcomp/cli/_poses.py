@@ -1,4 +1,4 @@
-"""The transformations that the flags ask for, sized up before any is built, and their names."""
+"""The transformations that the flags ask for, checked before any is built, and their names."""
 
 import math
 from dataclasses import dataclass

@@ -14,8 +14,7 @@ from . import _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
 from ._commands import Apply, Tca
-from ._data import Input, check_dense_size, open_data, read_mask
-from ._memory import open_within_memory
+from ._data import Input, check_dense_size, check_size, open_data, read_mask
 from ._messages import warn
 from ._output import check_output
 from ._parts import background_section, by_cluster, choice_section, component_section
@@ -33,7 +32,7 @@ from ._progress import announce
 from ._report import Section
 from ._result import Result, convergence, derived, plural, score_columns, score_sections
 
-BIG = 2**28  # bytes of a file that is sized up before it is loaded
+BIG = 2**28  # bytes of a file whose fit is checked against the memory before it is loaded
 _STREAMED_ENTRIES = 2**21
 _VISIBLE = 0.05  # of the noise's variance: a weaker pattern on the sensor is not shown
 
@@ -71,6 +70,7 @@ def _registered(command: Tca, data: Input, mask: Any) -> Result:
     if isinstance(command.shifts, int):
         check_reach(command.shifts, data)
         radius, knots = command.shifts, knots or 0
+    check_size("The components", (rank or 0) * math.prod(data.shape[1:]), command, "lower --rank")
     found = _register(command, data, mask, rank=rank, radius=radius, knots=knots)
     result = describe(command, Posed.of(found), data)
     warp = f", with a warp of {max(found.model.knots)} knots" if found.model.knots else ""
@@ -115,22 +115,22 @@ def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> R
 
 
 def _open(command: Tca) -> Input:
-    """Open a large file as a stream if it is to be registered; if not, size up its fit first."""
+    """Open a large file as a stream if it is to be registered; if not, check its fit first."""
     files = list(command.file.iterdir()) if command.file.is_dir() else [command.file]
     if command.reading.batch_size or sum(f.stat().st_size for f in files if f.is_file()) < BIG:
-        return open_within_memory(command)
+        return open_data(command)
 
     def streamed(rows: int) -> Input:
         return open_data(replace(command, reading=replace(command.reading, batch_size=rows)))
 
     try:
         data = streamed(1)
-    except ValueError:  # loading it will tell, if anything is amiss
-        return open_within_memory(command)
+    except ValueError:  # loading it will tell, if anything is wrong
+        return open_data(command)
     if command.registers(len(moving_axes(data))):
         return streamed(max(_STREAMED_ENTRIES // math.prod(data.shape[1:]), 1))
     Plan.of(command, data)
-    return open_within_memory(command)
+    return open_data(command)
 
 
 def _add_the_fit(

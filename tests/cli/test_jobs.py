@@ -210,7 +210,7 @@ def allow(tmp_path, monkeypatch):
 def test_a_file_larger_than_the_job_s_memory_is_not_read(command, allow, tmp_path, version):
     allow(1000, *version)
     stderr = command("epca", saved(tmp_path, COUNTS), status=1).stderr
-    assert "limit of 1,000; stream it with --batch-size, or give the job more memory" in stderr
+    assert "limit of 1,000; stream it with --batch-size, or raise the job's memory" in stderr
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def test_an_oversized_fit_is_refused_before_anything_is_built_or_loaded(
 ):
     allow(2**30)
     monkeypatch.setattr(transforms, "shifts", None)
-    monkeypatch.setattr(_tca, "open_within_memory", None)
+    monkeypatch.setattr("jcomp.io.read", None)
     monkeypatch.setattr(_tca, "BIG", 0)
     path = saved(tmp_path, np.zeros((3, 300, 300), np.uint8))
     assert cause in command("tca", path, *flags.split(), status=1).stderr

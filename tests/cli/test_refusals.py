@@ -100,6 +100,7 @@ REFUSALS = {
     "glm counts.npy --clusters 60 --max-bytes 1e5": "lower --rank or --clusters",
     "epca calls.npy": "genotypes with 9 for a missing call",
     "glm calls.npy --family binomial --trials 2": "genotypes with 9 for a missing call",
+    "tca images.npy --rank 100000000": "lower --rank",
     "tca one.npy": "at least 2 samples",
     "tca inf.npy": "leave the pixel out with --mask",
     "tca images.npy --shifts 8": "out of sight",
