@@ -35,14 +35,14 @@ class Input:
         shape: The number of samples, then the shape of one.
         about: The names, the mask and whatever else the file says.
         colors: What `--color` asks for.
-        layout: How the aligned samples are written, if in the input's own format.
+        layout: How stacks are written, where that follows the input's format.
     """
 
     source: Values | Callable[[], Iterator[Values]]
     shape: tuple[int, ...]
     about: io.Dataset | io.Stream
     colors: Known | None
-    layout: Layout | None
+    layout: Layout | None = None
 
     def batches(self) -> Iterator[tuple[int, Values]]:
         """Yield each batch, small enough to be made dense, after the index of its first sample."""
@@ -90,14 +90,14 @@ def open_data(command: Command) -> Input:
         options["decimal"] = None
     reader = io.read if batch_size is None else partial(io.stream, batch_size=batch_size)
     about = reader(command.file, **options)
-    native = command.writes_aligned and command.format is None
-    data = Input(
-        source=about.values if isinstance(about, io.Dataset) else _passes(about, command.file),
-        shape=about.shape,
-        about=about,
-        colors=read_colors(command, about),
-        layout=input_layout(command, about) if native else None,
-    )
+    source = about.values if isinstance(about, io.Dataset) else _passes(about, command.file)
+    data = Input(source=source, shape=about.shape, about=about, colors=read_colors(command, about))
+    if len(data.shape) == 5:  # the fits take three axes, so each plane's channels count as channels
+        folded = (math.prod(data.shape[1:3]), *data.shape[3:])
+        data = data.map(lambda batch: batch.reshape(-1, *folded), folded)
+        data = replace(data, about=replace(data.about, axes=("channel", "y", "x")))
+    if command.format == "tif" or (command.writes_aligned and command.format is None):
+        data = replace(data, layout=input_layout(command, data.about, data.shape[1:]))
     return data if shape is None else as_images(data, shape)
 
 

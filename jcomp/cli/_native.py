@@ -14,6 +14,7 @@ _WRITTEN_AS = {".tif": ".tif", ".tiff": ".tif", ".mrcs": ".mrcs", ".csv": ".csv"
 _WRITTEN_AS |= dict.fromkeys([".mrc", ".st", ".ali", ".rec", ".map"], ".mrc")
 _WRITTEN_AS |= dict.fromkeys([".tsv", ".tab", ".txt"], ".tsv")
 _COUNTED = {"ImageJ", "images", "frames", "slices", "channels", "hyperstack", "Labels", "shape"}
+_APPLIED = {"cf", "c0", "c1"}  # ImageJ's calibration of the values
 _CALIBRATION = ("PhysicalSize", "TimeIncrement")
 
 
@@ -29,18 +30,21 @@ def written_as(file: Path) -> str | None:
     return _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
 
 
-def input_layout(command: Command, about: io.Dataset | io.Stream) -> Layout:
+def input_layout(command: Command, about: io.Dataset | io.Stream, shape: tuple[int, ...]) -> Layout:
     """Return that of TIFF, MRC and tables, and `.npy` for the rest. A folder is like its files."""
     files = sorted(command.file.glob("[!.]*")) if command.file.is_dir() else []
     stacks = (file for file in files if written_as(file) in (".tif", ".mrc", ".mrcs"))
     model = next(stacks, command.file)
     kind, transpose = written_as(model), command.reading.transpose
+    hyperstack = _hyperstack(about.axes or ())
+    if command.format == "tif" and (kind != ".tif" or about.grid):
+        return Layout(".tif", hyperstack)
     if kind in (".csv", ".tsv"):
         return Layout(kind, {"transpose": transpose, "invent_names": False})
     if kind is None or about.grid or (kind != ".tif" and "channel" in (about.axes or ())):
         return Layout(".npy", {"transpose": transpose})
     if kind == ".tif":
-        return Layout(kind, _tiff_layout(model, about.shape[1:]))
+        return Layout(kind, _tiff_layout(model, shape, hyperstack))
     reader = importlib.import_module("mrcfile.mrcfile").MrcFile
     with warnings.catch_warnings(action="ignore"):
         like = reader(model, permissive=True, header_only=True)
@@ -49,7 +53,14 @@ def input_layout(command: Command, about: io.Dataset | io.Stream) -> Layout:
         return Layout(kind, {"header": like.header.copy(), "voxel_size": voxel})
 
 
-def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
+def _hyperstack(names: tuple[str | None, ...]) -> dict[str, Any]:
+    """Label the axes for ImageJ, if they are in its order."""
+    axes = "".join((axis or "?")[0] for axis in names).upper()
+    options = {"imagej": True, "photometric": "minisblack", "metadata": {"axes": f"T{axes}"}}
+    return options if axes in ("ZYX", "CYX", "ZCYX") else {}
+
+
+def _tiff_layout(path: Path, shape: tuple[int, ...], hyperstack: dict) -> dict[str, Any]:
     """Return the axis of a TIFF on which samples of this shape lie, and how to write its like."""
     import tifffile
 
@@ -60,8 +71,8 @@ def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
         places = [k for k in range(len(sizes)) if sizes[:k] + sizes[k + 1 :] == shape]
         options: dict[str, Any] = {"resolution": page.resolution}
         options["resolutionunit"] = page.resolutionunit
-        if not places:
-            return options
+        if not places or file.is_scanimage:
+            return options | hyperstack
         axes = axes[:-1].replace("S", "C") + axes[-1]
         coloured = axes.endswith("S")
         options["axis"] = min(places, key=lambda k: (axes[k] != "T", axes[k] == "C"))
@@ -72,7 +83,7 @@ def _tiff_layout(path: Path, shape: tuple[int, ...]) -> dict[str, Any]:
             options["ome"], metadata = True, _calibration(tifffile.xml2dict(file.ome_metadata))
         elif file.imagej_metadata and not coloured and set(axes) <= set("TZCYX"):
             options["imagej"], metadata = True, file.imagej_metadata
-    kept = {name: value for name, value in metadata.items() if name not in _COUNTED}
+    kept = {name: value for name, value in metadata.items() if name not in _COUNTED | _APPLIED}
     return options | {"metadata": kept | {"axes": axes}}
 
 

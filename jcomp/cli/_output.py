@@ -42,7 +42,7 @@ def check_folder(command: Command) -> None:
 
 def layout_of(name: str, command: Command, data: Input) -> Layout:
     """Return how a stack is written."""
-    native = data.layout if name == "aligned" else None
+    native = data.layout if name == "aligned" or command.format else None
     return native or Layout(f".{command.format or 'npy'}", {})
 
 
