@@ -1,7 +1,6 @@
 """The parts of a report by which to judge the alignment."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from ._agreement import Agreement, means_and_agreement
 from ._data import Input
 from ._posed import Posed
 from ._poses import moving_axes
-from ._reach import residual_shift
-from ._result import Section, blanked, examples, plural
+from ._reach import warn_of_reach
+from ._report import Section, axes
+from ._result import blanked, examples, plural
 from ._spectra import OVERLAYS, axis_of, overlays, warps
 
 _WORST_SHOWN = 6
@@ -67,18 +67,15 @@ def _path(down: np.ndarray, right: np.ndarray) -> Axes:
     return ax
 
 
-@dataclass
-class Comparison:
-    """The samples before and after."""
+def compare(
+    posed: Posed, data: Input, radius: int | None
+) -> tuple[list[Section], Agreement | None]:
+    """Show the samples as measured, aligned and denoised, and measure what aligning has done.
 
-    sections: list[Section] = field(default_factory=list)
-    agreement: Agreement | None = None
-    residuals: dict[int, np.ndarray] = field(default_factory=dict)  # shifts of a few, by row
-
-
-def compare(posed: Posed, data: Input) -> Comparison:
-    """Show the samples as measured, aligned and denoised, and measure what aligning has done."""
-    flat, noun, found, model = len(data.shape) == 2, _noun(data), Comparison(), posed.model
+    Warn of those among them that would fit better beyond any `radius` of the shifts.
+    """
+    flat, noun, model = len(data.shape) == 2, _noun(data), posed.model
+    sections, agreement = [], None
     rows = examples(data, _OVERLAID) if flat else examples(data)
     order = np.lexsort([posed.log_likelihood, posed.match.outlier < 0.5])
     worst = order[: min(_WORST_SHOWN, max(1, len(order) // 2))]
@@ -91,15 +88,13 @@ def compare(posed: Posed, data: Input) -> Comparison:
             posed.match.cluster + 1, return_inverse=True, return_counts=True
         )
         if posed.registration is None:
-            means, found.agreement = means_and_agreement(posed, data, members)
-            moving = np.flatnonzero(np.array(posed.margins) > 0).tolist()
-            for row, k, sample in zip(rows, members[rows], after, strict=True):
-                if moving and sizes[k] > 1:
-                    others = (sizes[k] * means[k, 1] - sample) / (sizes[k] - 1)
-                    found.residuals[row] = residual_shift(sample, others, moving)
+            means, agreement = means_and_agreement(posed, data, members)
+            if radius:
+                own = members[rows]
+                warn_of_reach(posed, radius, rows, after, means[own, 1], sizes[own])
         else:
             means = posed.registration.means[None]
-            found.agreement = Agreement(posed.registration.before, posed.registration.after, data)
+            agreement = Agreement(posed.registration.before, posed.registration.after, data)
         text = f"{plural(len(rows), noun)} from across the file, measured and then aligned."
         if flat:
             figures = overlays(before, after, data, int(np.abs(posed.match.offsets).max()))
@@ -107,9 +102,9 @@ def compare(posed: Posed, data: Input) -> Comparison:
         else:
             figures = [plot.before_after(before, after)]
         largest = np.sort(np.argsort(-sizes, kind="stable")[:_CLUSTERS])
-        found.sections += [
+        sections += [
             _mean_section(means[largest, 0], means[largest, 1], names[largest], data),
-            found.agreement.section,
+            agreement.section,
             Section("Before and after aligning", text, figures),
         ]
 
@@ -118,11 +113,11 @@ def compare(posed: Posed, data: Input) -> Comparison:
     figure = plot.before_after(aligned[few], expected[few], coordinates=axis)
     text = f"{plural(len(rows[few]), noun)} from across the file, aligned and then denoised."
     pair = aligned[len(rows) :], expected[len(rows) :]
-    found.sections += [
+    sections += [
         _worst(worst, *pair, posed.log_likelihood, data),
         Section("Before and after denoising", text, [figure]),
     ]
-    return found
+    return sections, agreement
 
 
 def _mean_section(
@@ -183,13 +178,10 @@ def _worst(
 
 def _against_number(series: dict[str, Any], label: str, data: Input) -> Axes:
     n = data.shape[0]
-    ax = Figure(figsize=(10, 2.8), layout="constrained").add_subplot()
+    ax = axes(f"{_noun(data)} number", label, 10)
     for name, values in series.items():
         style, size = ".-" if n <= _JOINED else ".", np.clip(2000 / n, 2, 8)
         ax.plot(np.arange(1, n + 1), values, style, markersize=size, linewidth=0.8, label=name)
-    ax.set(xlabel=f"{_noun(data)} number", ylabel=label)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.spines[["top", "right"]].set_visible(False)
     if len(series) > 1:
         ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

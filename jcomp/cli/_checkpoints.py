@@ -8,7 +8,7 @@ import itertools
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +19,8 @@ from tqdm import tqdm
 from .. import io, load, save, tca
 from ._commands import Glm, Tca, flag
 from ._data import Input, dense
-from ._messages import warning
+from ._messages import warn
+from ._output import hidden_folder
 from ._progress import show
 
 INTERVAL = 60.0  # seconds
@@ -33,12 +34,14 @@ class Checkpoints:
 
     def __init__(self, command: Tca | Glm) -> None:
         self.command = command
-        flags = {name: value for name, value in asdict(command).items() if name in _DEFINING}
-        self.metadata = {k: list(v) if isinstance(v, tuple) else v for k, v in flags.items()}
+        self.metadata = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(command).items()
+            if name in _DEFINING
+        }
         self.path: Path | None = None
         self.unsaved: tca.Progress | None = None
         self.due = time.monotonic() + INTERVAL
-        self.warnings: list[str] = []
         self.candidates = self._of_these_flags() if command.resume else {}
 
     def __enter__(self) -> Self:
@@ -55,7 +58,7 @@ class Checkpoints:
     def begin(
         self, data: Input, mask: Bool[np.ndarray, "..."] | None, *known: Any
     ) -> tca.Progress | None:
-        """Take note of the data and of what is `known` of its samples. Return any progress."""
+        """Checksum the data and what is `known` of its samples. Return any progress."""
         checksum = self.metadata["checksum"] = _checksum(data, mask, known)
         self.metadata["file"] = str(self.command.file)
         if not self.command.resume:
@@ -63,7 +66,7 @@ class Checkpoints:
         found = {
             path: load(path)
             for path, saved in self.candidates.items()
-            if saved.get("checksum", checksum) == checksum
+            if saved["checksum"] == checksum
         }
         if not found:
             path, saved = next(iter(self.candidates.items()))
@@ -72,17 +75,12 @@ class Checkpoints:
                 f"from {saved['file']}, differ from these. Give the same data, or leave out "
                 "--resume."
             )
-        self.path = max(found, key=lambda path: _place(found[path]))
-        if "checksum" not in self.candidates[self.path]:
-            text = (
-                f"{self.path.name} was from an older jcomp, so it could not be checked against the "
-                "data. If it came from other data, run again without --resume."
-            )
-            self.warnings.append(warning("old_checkpoint", text))
+        furthest = attrgetter("restart", "step", "start_step")
+        self.path = max(found, key=lambda path: furthest(found[path]))
         return found[self.path]
 
     def record(self, progress: tca.Progress) -> None:
-        """Take note of a step."""
+        """Show a step, and save it if that is due."""
         self.unsaved = progress
         show(
             f"start {progress.restart + 1}, seeding step {progress.start_step}"
@@ -93,11 +91,11 @@ class Checkpoints:
         if time.monotonic() >= self.due:
             self._save()
 
-    def others(self) -> list[str]:
+    def warn_of_others(self) -> None:
         """Warn of the checkpoints that other runs keep in the folder."""
-        names = ", ".join(path.name for path in self._all() if path != self.path)
-        left = f"Left by another run: {names}. Finish that with --resume, or delete the file."
-        return [warning("other_checkpoints", left)] if names else []
+        if names := ", ".join(path.name for path in self._all() if path != self.path):
+            text = f"Left by another run: {names}. Finish that with --resume, or delete the file."
+            warn("other_checkpoints", text)
 
     def discard(self) -> None:
         """Delete this run's checkpoint."""
@@ -117,8 +115,9 @@ class Checkpoints:
             except ValueError as error:
                 objections.append(f"{error} Leave out --resume.")
                 continue
-            saved = {"refine": False, "background": False} | saved  # an older one lacks them
-            if differing := [k for k, value in self.metadata.items() if saved.get(k) != value]:
+            if "checksum" not in saved:
+                objections.append(f"{path} has no checksum of its data: leave out --resume.")
+            elif differing := [k for k, value in self.metadata.items() if saved.get(k) != value]:
                 objections.append(
                     f"{path} is from a run with another {flag(differing[0])} "
                     f"({saved.get(differing[0])}). Use the same flags, or leave out --resume."
@@ -135,7 +134,6 @@ class Checkpoints:
 
     def _claim(self) -> Path:
         """Create the first name that is free, so that no other run can take it."""
-        self.command.out.mkdir(parents=True, exist_ok=True)
         for path in map(self._name, itertools.count(1)):
             with suppress(FileExistsError):
                 path.touch(exist_ok=False)
@@ -145,23 +143,16 @@ class Checkpoints:
     def _save(self) -> None:
         if self.unsaved is None:
             return
-        began, self.path = time.monotonic(), self.path or self._claim()
-        try:
-            save(self.path, self.unsaved, metadata=self.metadata)
-        finally:
-            if self.path.exists() and self.path.stat().st_size == 0:
-                self.discard()
-                self.path = None
+        began = time.monotonic()
+        with hidden_folder(self.command.out) as folder:
+            save(saved := folder / "checkpoint.npz", self.unsaved, metadata=self.metadata)
+            self.path = saved.replace(self.path or self._claim())
         self.unsaved, now = None, time.monotonic()
         self.due = now + INTERVAL * max(1, (now - began) / 6)  # a tenth of the time, at most
 
 
-def _place(progress: tca.Progress) -> tuple[int, int, int]:
-    return progress.restart, progress.step, progress.start_step
-
-
 def _checksum(data: Input, mask: Bool[np.ndarray, "..."] | None, known: tuple) -> str:
-    """Digest what the fit sees, whatever the file's name, format or batches."""
+    """Hash what the fit sees, whatever the file's name, format or batches."""
     digest = hashlib.sha256(repr(tuple(map(int, data.shape))).encode())
     digest.update(b"" if mask is None else np.packbits(mask).tobytes())
     for column in known:

@@ -1,37 +1,31 @@
 """`jcomp epca`, and what any ePCA model says about a file."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from .. import epca, families, plot
-from ._colors import read_colors
 from ._commands import Apply, Epca
-from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
-from ._data import Input, check_size, read_mask, read_size_factors
-from ._memory import check_memory, open_within_memory
+from ._data import Input, check_size, open_data, read_mask, read_size_factors
+from ._memory import check_memory
 from ._output import check_output
+from ._parts import before_and_after, numbered, patterns
 from ._progress import announce
-from ._result import (
-    SHOWN,
-    Result,
-    Section,
-    blanked,
-    derived,
-    masked,
-    plural,
-    score_columns,
-    score_sections,
+from ._report import Section
+from ._result import SHOWN, Result, blanked, derived, plural, score_columns, score_sections
+
+_SPECTRUM = (
+    "The variance along each direction once every feature is divided by its noise. Noise alone "
+    "stays below the dashed line."
 )
 
 
 def run(command: Epca) -> Result:
     """Fit the file and describe the fit."""
-    data = open_within_memory(command)
+    data = open_data(command)
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
     family = families.Poisson() if parameter is None else family_type(parameter)
@@ -44,9 +38,8 @@ def run(command: Epca) -> Result:
     check_output(command, data, {"denoised": data.shape[1:]} if command.denoised else {})
     cells = data.about.single_cell and name in ("poisson", "negative-binomial")
     mask = read_mask(command.mask, data)
-    sizes = read_size_factors(command.size_factors, data, "auto" if cells else None)
-    read_colors(command, data)  # a fault in them is better met before the fit
-    check_counts(data, family, mask)
+    sizes = read_size_factors(command, data, "auto" if cells else None)
+    check_counts(data, family, mask, assumed=command.family is None)
 
     if option is not None and parameter is None:
         announce("Estimating theta")
@@ -58,7 +51,6 @@ def run(command: Epca) -> Result:
 
     result = describe(command, model, data, sizes, in_sample=True)
     result.model = model
-    result.warnings[:0] = info.warnings
     noise = name if option is None else f"{name}, {option.replace('_', ' ')} {parameter:.4g}"
     result.findings = [_verdict(info, command.rank), f"Noise model: {noise}."]
     if cells and command.size_factors is None:
@@ -66,12 +58,14 @@ def run(command: Epca) -> Result:
             "These are single cells, so each one's total is its size factor. To keep depth in the "
             "components, set --size-factors none."
         )
-    result.summary |= {"family": name} | ({option: parameter} if option else {}) | _summary(info)
+    result.summary |= {"family": name} | ({option: parameter} if option else {})
+    for key in "rank", "explained", "eigenvalues", "edge", "dispersion", "converged", "passes":
+        result.summary[key] = np.asarray(getattr(info, key)).tolist()
     result.components = {"mean": np.asarray(model.mean)} | numbered("component", model.components)
     result.components |= numbered("direction", _unit_directions(model))
     *scores, comparison = result.sections
-    result.sections = [_spectrum(info), *scores, *_components(model, data), comparison]
-    result.sections.append(_convergence(info))
+    spectrum = Section("Spectrum", _SPECTRUM, [plot.spectrum(info)])
+    result.sections = [spectrum, *scores, *_components(model, data), comparison, _convergence(info)]
     return result
 
 
@@ -84,26 +78,19 @@ def describe(
         own = sizes[rows] if isinstance(sizes, np.ndarray) else sizes
         return epca.denoise(model, counts, size_factors=own)
 
-    colors = read_colors(command, data)
     announce("Scoring")
     scores = np.asarray(epca.scores(model, data.source, size_factors=sizes, in_sample=in_sample))
     signal = scores[:, np.asarray(model.spikes) > 0]
     return Result(
         method="ePCA",
         data=data,
+        mask=model.mask,
         columns=score_columns(scores),
-        summary={
-            "size_factors": model.size_factors,
-            "masked": masked(model),
-            "variances": model.variances.tolist(),
-        },
+        summary={"size_factors": model.size_factors, "variances": model.variances.tolist()},
         sections=[
-            *score_sections(
-                signal, data, "Each sample's coordinates, in units of the noise.", colors
-            ),
+            *score_sections(signal, data, "Each sample's coordinates, in units of the noise."),
             before_and_after(data, denoise, model.mask, scores),
         ],
-        warnings=[] if colors is None else list(colors.warnings),
         stacks={"denoised": derived(data, data.shape[1:], denoise)} if command.denoised else {},
     )
 
@@ -120,10 +107,9 @@ def _check_size(command: Epca, data: Input) -> None:
 
 def _fit(command: Epca, data: Input, family: Any, **options: Any) -> tuple[epca.Model, epca.Info]:
     options |= {"rank": command.rank, "max_rank": command.max_rank}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-        if command.steerable:
-            return epca.fit_steerable(data.source, family, center=command.center, **options)
-        return epca.fit(data.source, family, key=command.seed, **options)
+    if command.steerable:
+        return epca.fit_steerable(data.source, family, center=command.center, **options)
+    return epca.fit(data.source, family, key=command.seed, **options)
 
 
 def _verdict(info: epca.Info, asked: int | None) -> str:
@@ -136,22 +122,9 @@ def _verdict(info: epca.Info, asked: int | None) -> str:
     return f"{found} above the noise, with an estimated {share:.0%} of the signal's variance."
 
 
-def _summary(info: epca.Info) -> dict[str, Any]:
-    names = ("rank", "explained", "eigenvalues", "edge", "dispersion", "converged", "passes")
-    return {name: np.asarray(getattr(info, name)).tolist() for name in names}
-
-
 def _unit_directions(model: epca.Model) -> Float[np.ndarray, "rank ..."]:
     deviation = np.sqrt(np.asarray(model.noise))
     return np.asarray(model.directions) / np.where(deviation > 0, deviation, np.inf)
-
-
-def _spectrum(info: epca.Info) -> Section:
-    text = (
-        "The variance along each direction once every feature is divided by its noise. "
-        "Noise alone stays below the dashed line."
-    )
-    return Section("Spectrum", text, [plot.spectrum(info)])
 
 
 def _components(model: epca.Model, data: Input) -> list[Section]:

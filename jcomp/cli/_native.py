@@ -1,14 +1,14 @@
-"""Aligned samples in the format that they came in, with the input's axes and calibration."""
+"""The input's format, axes and calibration, in which the aligned samples are written by default."""
 
 import importlib
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from .. import io
 from ._commands import Command
-from ._data import Input
-from ._result import Stack
-from ._writers import write_stack
 
 _WRITTEN_AS = {".tif": ".tif", ".tiff": ".tif", ".mrcs": ".mrcs", ".csv": ".csv"}
 _WRITTEN_AS |= dict.fromkeys([".mrc", ".st", ".ali", ".rec", ".map"], ".mrc")
@@ -18,46 +18,52 @@ _APPLIED = {"cf", "c0", "c1"}  # ImageJ's calibration of the values
 _CALIBRATION = ("PhysicalSize", "TimeIncrement")
 
 
-def write_as_it_came(stem: Path, stack: Stack, command: Command, data: Input) -> None:
-    """Write TIFF, MRC and tables as such, and the rest as `.npy`. A folder is like its files."""
-    files = sorted(command.file.iterdir()) if command.file.is_dir() else [command.file]
-    kinds = {
-        file: _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
-        for file in files
-        if not file.name.startswith(".") or file == command.file
-    }
-    stacks = [file for file, kind in kinds.items() if kind in (".tif", ".mrc", ".mrcs")]
-    model = next(iter(stacks), command.file)
-    kind, transpose = kinds.get(model), command.reading.transpose
-    if command.format == "tif" and (kind != ".tif" or stack.grid):
-        write_stack(stem.with_suffix(".tif"), stack, **_hyperstack(data))
-    elif kind in (".csv", ".tsv"):
-        write_stack(stem.with_suffix(kind), stack, transpose=transpose, invent_names=False)
-    elif kind is None or stack.grid or (kind != ".tif" and "channel" in (data.about.axes or ())):
-        write_stack(stem.with_suffix(".npy"), stack, transpose=transpose)
-    elif kind == ".tif":
-        write_stack(stem.with_suffix(kind), stack, **_tiff_layout(model, data))
-    else:
-        reader = importlib.import_module("mrcfile.mrcfile").MrcFile
-        with warnings.catch_warnings(action="ignore"):
-            like = reader(model, permissive=True, header_only=True)
-        with like:
-            write_stack(stem.with_suffix(kind), stack, like=like)
+class Layout(NamedTuple):
+    """A file's extension, and the options of its writer."""
+
+    suffix: str
+    options: dict[str, Any]
 
 
-def _hyperstack(data: Input) -> dict[str, Any]:
+def written_as(file: Path) -> str | None:
+    """Return the extension of the results that are written in a file's own format, if any are."""
+    return _WRITTEN_AS.get(Path(file.name.lower().removesuffix(".gz")).suffix)
+
+
+def input_layout(command: Command, about: io.Dataset | io.Stream, shape: tuple[int, ...]) -> Layout:
+    """Return that of TIFF, MRC and tables, and `.npy` for the rest. A folder is like its files."""
+    files = sorted(command.file.glob("[!.]*")) if command.file.is_dir() else []
+    stacks = (file for file in files if written_as(file) in (".tif", ".mrc", ".mrcs"))
+    model = next(stacks, command.file)
+    kind, transpose = written_as(model), command.reading.transpose
+    hyperstack = _hyperstack(about.axes or ())
+    if command.format == "tif" and (kind != ".tif" or about.grid):
+        return Layout(".tif", hyperstack)
+    if kind in (".csv", ".tsv"):
+        return Layout(kind, {"transpose": transpose, "invent_names": False})
+    if kind is None or about.grid or (kind != ".tif" and "channel" in (about.axes or ())):
+        return Layout(".npy", {"transpose": transpose})
+    if kind == ".tif":
+        return Layout(kind, _tiff_layout(model, shape, hyperstack))
+    reader = importlib.import_module("mrcfile.mrcfile").MrcFile
+    with warnings.catch_warnings(action="ignore"):
+        like = reader(model, permissive=True, header_only=True)
+    with like, np.errstate(all="ignore"):  # a header may have no grid
+        voxel = tuple(np.nan_to_num(like.voxel_size.item(), posinf=0))
+        return Layout(kind, {"header": like.header.copy(), "voxel_size": voxel})
+
+
+def _hyperstack(names: tuple[str | None, ...]) -> dict[str, Any]:
     """Label the axes for ImageJ, if they are in its order."""
-    axes = "".join((axis or "?")[0] for axis in data.about.axes or ()).upper()
-    known = axes in ("ZYX", "CYX", "ZCYX") and len(axes) == len(data.shape) - 1
+    axes = "".join((axis or "?")[0] for axis in names).upper()
     options = {"imagej": True, "photometric": "minisblack", "metadata": {"axes": f"T{axes}"}}
-    return options if known else {}
+    return options if axes in ("ZYX", "CYX", "ZCYX") else {}
 
 
-def _tiff_layout(path: Path, data: Input) -> dict[str, Any]:
+def _tiff_layout(path: Path, shape: tuple[int, ...], hyperstack: dict) -> dict[str, Any]:
     """Return the axis of a TIFF on which samples of this shape lie, and how to write its like."""
     import tifffile
 
-    shape = data.shape[1:]
     with tifffile.TiffFile(path) as file:
         page, axes, sizes = file.pages.first, file.series[0].axes, file.series[0].shape
         if sizes == shape:  # one frame a file
@@ -66,7 +72,7 @@ def _tiff_layout(path: Path, data: Input) -> dict[str, Any]:
         options: dict[str, Any] = {"resolution": page.resolution}
         options["resolutionunit"] = page.resolutionunit
         if not places or file.is_scanimage:
-            return options | _hyperstack(data)
+            return options | hyperstack
         axes = axes[:-1].replace("S", "C") + axes[-1]
         coloured = axes.endswith("S")
         options["axis"] = min(places, key=lambda k: (axes[k] != "T", axes[k] == "C"))
