@@ -1,32 +1,34 @@
 """The start and the M-step of a model with a transfer function.
 
 The M-step is a Wiener deconvolution: for each frequency, the gradient is divided by Σ r τ H² / σ²
-plus the prior's precision. The gradient is exact, so that curvature need only be an upper bound.
+plus the prior's precision. The gradient is exact, so that curvature need only be an upper bound. A
+filter wraps round an image's edges, where any frequency can pass to any other. So the latent pixels
+that lie at some image's edge get the largest curvature as well.
 """
 
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled
-from .._base.control import scan
 from .._data import Batch, Samples
-from ..linalg import largest, matmul, safe_divide, solve_spd
+from ..linalg import largest, matmul, safe_divide, safe_sqrt, solve_iteratively
 from .data import gains_of, weights_of
 from .expansion import expanded
-from .likelihood import over_clusters
-from .model import SENSOR_SHARE, Mixture, Standard, restore, standardize
+from .likelihood import View, over_clusters
+from .model import SENSOR_SHARE, Mixture, Standard, restore, stage_of, standardize
 from .priors import Settings
-from .responsibilities import shown_share
 from .rings import Rings
-from .smoothness import band_sums, by_coefficient, cosines
+from .smoothness import band_sums, by_coefficient, cosines, filtered
 from .statistics import Spectral
 
-_LEAKAGE = 0.01  # of the largest curvature, which an image's edges can pass to any frequency
-_FIRST_RIDGE = 0.1  # of the mean power of a start's filter
+_EDGE = 2  # times that: opposite edges meet
+_ITERATIONS = 30
+_FIRST_COLOUR = 10  # times the median power
+_FIRST_RIDGE = 0.03  # of the filters' mean power, under which a start is not restored
 
 
 def measured_spectra(samples: Samples) -> Float[Array, "2 r"]:
@@ -71,77 +73,94 @@ def _first_gains(spectra: Float[Array, "2 r"], rings: Rings) -> Float[Array, " r
 def unmatched(mixture: Mixture, spectra: Float[Array, "2 r"]) -> Float[Array, "..."]:
     """Return the means of a start that was made from `matched` images, without that filter."""
     rings = Rings(mixture.transforms.shape)
-    gains = _first_gains(spectra, rings)
-    inverse = gains / (gains**2 + _FIRST_RIDGE * (gains**2).mean())
+    passed = spectra[1] / (spectra[1] + _FIRST_RIDGE * spectra[1].mean())
+    inverse = passed / _first_gains(spectra, rings)
     flat = jax.lax.collapse(mixture.mean - mixture.center, 1)
     flat = rings.filtered(flat, inverse, mixture.transforms.latent_shape)
     return mixture.center + flat.reshape(mixture.mean.shape)
 
 
+def nearly_white(powers: Float[Array, " r"]) -> Float[Array, " r"]:
+    """Limit a noise's colour, until the images are registered.
+
+    A ring's power includes what the mean has yet to learn there, which would then have no weight.
+    """
+    return jnp.minimum(powers, _FIRST_COLOUR * jnp.median(powers))
+
+
 def deconvolved(mixture: Mixture, stats: Spectral, settings: Settings) -> Mixture:
     """Improve W and its prior in each cluster, and the noise's spectrum, which they share."""
-    transforms, dtype = mixture.transforms, mixture.mean.dtype
-    rings, shape = Rings(transforms.shape), transforms.latent_shape
-    floor = settings.floor(jnp.asarray(mixture.scale, dtype))
+    view, rings = View.of(mixture), Rings(mixture.transforms.shape)
     powers = safe_divide(rings.means(stats.powers), stats.precisions.sum())
-    level, colour = rings.normalized(jnp.maximum(powers, floor))
-    strength = jnp.asarray(settings.regularization, dtype)
+    floor = settings.floor(jnp.asarray(mixture.scale, powers.dtype))
+    powers = jnp.maximum(powers, floor)
+    level, colour = rings.normalized(jnp.where(stage_of(mixture).even, nearly_white(powers), powers))
 
-    def one(
-        model: Standard,
-        gradient: Array,
-        exposure: Array,
-        moments: Array,
-        unsure: Array,
-        counts: Array,
-    ) -> tuple[Standard, Float[Array, "2 b"]]:
-        columns = model.basis.shape[1]
-        to_u, tiny = model.extend(jnp.eye(columns, dtype=dtype)), jnp.finfo(dtype).eps
-        second = safe_divide(matmul(to_u, matmul(moments[0], to_u.T)), moments[0, -1, -1])
-        exposure = exposure * transforms._power(dtype) + tiny
-        usual = rings.of_cosines(rings.means(exposure), shape)
-        highest = jnp.zeros(len(colour), dtype).at[rings.index].max(exposure)
-        bound = jnp.maximum(rings.of_cosines(highest, shape), _LEAKAGE * largest(exposure))
-
-        basis, slopes = cosines(model.basis.T, shape), cosines(gradient.T, shape)
-        own = jnp.diagonal(second)[:, None] + tiny
-        groups = jnp.stack([jnp.append(model.active, False), jnp.arange(columns) == columns - 1])
-        estimate, curvature = basis + slopes / (own * bound[None]), own * usual[None]
-        variances = _spectrum(estimate / math.sqrt(shown_share(mixture)), curvature, groups, shape)
-        precision = by_coefficient(strength / variances, columns, shape)
-        gains = band_sums(groups, curvature / (curvature + precision), shape)
-        gains = safe_divide(gains, band_sums(groups, jnp.ones_like(curvature), shape))
-        hessian = bound[:, None, None] * second[None] + jax.vmap(jnp.diag)(precision.T + tiny)
-        basis += solve_spd(hessian, (slopes - precision * basis).T).T
+    def one(model: Standard, stats: Spectral) -> tuple[Standard, Float[Array, "2 b"]]:
+        basis, gains = _newton_step(view, mixture, model, stats, settings.regularization)
         model = model.replace(
-            basis=cosines(basis, shape, inverse=True).T,
+            basis=basis,
             latent_var=jnp.full_like(model.latent_var, (1 - SENSOR_SHARE) * level),
             noise_var=jnp.full_like(model.noise_var, SENSOR_SHARE * level),
         )
-        return expanded(model, moments[0], unsure, counts.sum(), 0, 0), gains
+        return expanded(model, stats.moments[0], stats.uncertainty, stats.counts.sum(), 0, 0), gains
 
-    each = stats.gradient, stats.exposure, stats.moments, stats.uncertainty, stats.counts
-    standard, gains = over_clusters(one, standardize(mixture), *each)
+    each = stats.replace(totals=None, log_likelihood=None, expected=None, powers=None)
+    standard, gains = over_clusters(one, standardize(mixture), each)
     return restore(mixture, standard).replace(smoothness=gains, noise_spectrum=colour)
+
+
+def _newton_step(
+    view: View, mixture: Mixture, model: Standard, stats: Spectral, strength: Any
+) -> tuple[Float[Array, "m k1"], Float[Array, "2 b"]]:
+    """Learn one cluster's prior, and take a step under it. Return its Wiener gains too."""
+    transforms, basis, gradient = mixture.transforms, model.basis.T, stats.gradient
+    assert gradient is not None
+    rings, shape, tiny = Rings(transforms.shape), transforms.latent_shape, jnp.finfo(basis.dtype).eps
+    to_u = model.extend(jnp.eye(len(basis), dtype=basis.dtype))
+    second = safe_divide(matmul(to_u, matmul(stats.moments[0], to_u.T)), stats.moments[0, -1, -1])
+    own = jnp.diagonal(second)[:, None] + tiny
+    exposure = stats.exposure * transforms._power(basis.dtype) + tiny
+    seen, at_edge = _shares(view, stats.precisions, transforms.shape)
+    usual = rings.of_cosines(rings.means(exposure), shape) + at_edge.mean() * exposure.mean()
+    bound = rings.of_cosines(jnp.zeros_like(rings.means(exposure)).at[rings.index].max(exposure), shape)
+    edge, taper = _EDGE * largest(exposure) * at_edge[None], safe_sqrt(seen)[None]
+
+    curvature, is_mean = own * usual[None], jnp.arange(len(basis)) == len(basis) - 1
+    groups = jnp.stack([jnp.append(model.active, False), is_mean])
+    estimate = cosines(taper * basis, shape) + cosines(gradient.T, shape) / curvature
+    variances = _spectrum(estimate, curvature, groups, shape)
+    precision = by_coefficient(strength * seen.mean() / variances, len(basis), shape)
+    gains = band_sums(groups, curvature / (curvature + precision), shape)
+    gains = safe_divide(gains, band_sums(groups, jnp.ones_like(curvature), shape))
+
+    def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
+        fitted = taper * filtered(taper * rows[0], bound[None], shape) + edge * rows[0]
+        return (matmul(second, fitted) + filtered(rows[0], precision + tiny, shape))[None]
+
+    def precondition(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
+        return filtered(rows[0], 1 / (own * (bound[None] + edge.mean()) + precision), shape)[None]
+
+    target = gradient.T - filtered(basis, precision, shape)
+    return (basis + solve_iteratively(times, precondition, target[None], _ITERATIONS)[0]).T, gains
+
+
+def _shares(view: View, precisions: Float[Array, " l"], shape: tuple[int, ...]) -> Array:
+    """Return the share of the images that show each latent pixel, and that have it at an edge."""
+    inner = np.pad(np.ones([n - 2 if n > 2 else n for n in shape]), [(int(n > 2),) * 2 for n in shape])
+    images = jnp.asarray([np.ones(inner.size), 1 - inner.ravel()], precisions.dtype)
+    amounts = view.poses.by_slot(safe_divide(precisions, precisions.sum()))[:, None, None]
+    canvases = [view.poses.accumulate(amounts, image[None])[:, 0] for image in images]
+    return jnp.maximum(view.averaging.scatter(jnp.stack(canvases, -1)).T, 0)
 
 
 def _spectrum(
     estimate: Float[Array, "k1 m"], curvature: Float[Array, "k1 m"], groups: Any, shape: tuple
 ) -> Float[Array, "2 b"]:
-    """Return the prior variance in each band, for the loadings and for the mean.
-
-    Where the filters let next to nothing through, a band's power is lost in its error. It is then
-    taken to be no more than that of the band below.
-    """
-    weights = (curvature / largest(curvature)) ** 2
-    weights = weights.at[-1, 0].set(0)  # the mean's level is free
+    """Return each band's power less its noise, for the loadings and for the mean."""
+    unit = jax.lax.stop_gradient(curvature.max())
+    weights = ((curvature / unit) ** 2).at[-1, 0].set(0)  # the mean's level is free
     total = band_sums(groups, weights, shape)
     found = safe_divide(band_sums(groups, weights * (estimate**2 - 1 / curvature), shape), total)
-    error = jax.lax.rsqrt(total + jnp.finfo(total.dtype).tiny ** 0.5) / largest(curvature)
-
-    def band(below: Array, row: tuple) -> tuple[Array, Array]:
-        found, error = row
-        variance = jnp.maximum(found - 2 * error, jnp.minimum(jnp.maximum(found, error / 2), below))
-        return variance, variance
-
-    return scan(band, jnp.full(2, jnp.inf, found.dtype), (found.T, error.T))[1].T
+    chance = jax.lax.rsqrt(jnp.where(total > 0, total, 1)) / unit  # what cannot be told from 0
+    return jnp.maximum(found, chance / 2)

@@ -18,7 +18,7 @@ from .._em import History
 from .._em.starts import Take, unwatched
 from ..transforms import Transforms
 from .coordinates import flat_images
-from .deconvolution import unmatched
+from .deconvolution import nearly_white, unmatched
 from .expansion import FIRST_GAIN
 from .generate import strongest
 from .model import Mixture, Model, Nuisance, learned
@@ -201,7 +201,7 @@ def _completed(
         background = jnp.zeros(problem.transforms.shape, ones.dtype)
     colour = mixture.noise_spectrum
     if problem.spectra is not None and colour is None:
-        colour = Rings(problem.transforms.shape).normalized(problem.spectra[0])[1]
+        colour = Rings(problem.transforms.shape).normalized(nearly_white(problem.spectra[0]))[1]
     return learned(mixture) | {
         "noise_spectrum": None if problem.spectra is None else colour,
         "loadings": jnp.concatenate([mixture.loadings, new], axis=1),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from .smoothness import cosines
+from .smoothness import filtered
 
 
 @jax.tree_util.register_static
@@ -71,8 +71,7 @@ class Rings:
 
     def filtered(self, flat: Float[Array, "n m"], gains: Array, shape: tuple[int, ...]) -> Array:
         """Multiply each ring by its gain, in images of any shape, which need not be periodic."""
-        spectra = self.of_cosines(gains, shape)[None] * cosines(flat, shape)
-        return cosines(spectra, shape, inverse=True)
+        return filtered(flat, self.of_cosines(gains, shape)[None], shape)
 
     @property
     def _axes(self) -> tuple[int, ...]:

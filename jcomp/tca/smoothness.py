@@ -52,16 +52,16 @@ def smoothed(
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
         fitted = hessian(rows[0]) + damping * rows[0]
-        return (fitted + _filtered(rows[0], precision, shape))[None]
+        return (fitted + filtered(rows[0], precision, shape))[None]
 
     # Exact where the curvature is even, and also where the prior is weak.
     usual, firm = own.mean(1, keepdims=True), precision.mean(1, keepdims=True)
     scaling = jnp.sqrt((usual + firm) / (own + firm))
 
     def precondition(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
-        return (scaling * _filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
+        return (scaling * filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
 
-    target = gradient - _filtered(basis, precision, shape)
+    target = gradient - filtered(basis, precision, shape)
     return (basis + conjugate_gradients(times, precondition, target[None], _ITERATIONS)[0]).T, gains
 
 
@@ -71,7 +71,7 @@ def wiener(
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
     gains = _learned((image / unit)[None], ones[None], ones, ones[:1], ones[0], shape)[1]
-    return image - _filtered(image[None], by_coefficient(1 - gains, 1, shape), shape)[0]
+    return image - filtered(image[None], by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
 def _learned(
@@ -202,7 +202,8 @@ def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = F
 
 
 @jax.jit(static_argnums=2)
-def _filtered(flat: Float[Array, "j m"], gains: Float[Array, "j m"], shape: tuple) -> Array:
+def filtered(flat: Float[Array, "j m"], gains: Float[Array, "#j m"], shape: tuple) -> Array:
+    """Multiply each cosine by its gain."""
     return cosines(gains * cosines(flat, shape), shape, inverse=True)
 
 
