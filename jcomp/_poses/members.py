@@ -50,7 +50,8 @@ def squared_distances(transforms: Transforms, member: Int[Array, ""]) -> Float[A
     if transforms.boundary == "wrap":
         periods = jnp.array(transforms.latent_shape)[None]
         moves -= periods * jnp.round(moves / periods)
-    return (matrices**2).sum((1, 2)) * size**2 / 12 + (moves**2).sum(1)
+    # Written out, since a reduction over so short an axis is several times as slow.
+    return sum(matrices.reshape(len(moves), -1).T ** 2) * size**2 / 12 + sum(moves.T**2)
 
 
 def crowding(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import epca, glm, io, load, tca
-from . import _epca, _glm, _tca
+from . import _epca, _glm, _particles, _tca
 from ._commands import Apply, flag
 from ._counts import check_counts
 from ._covariates import for_model, read_covariates, with_coding
@@ -28,6 +28,8 @@ def run(command: Apply) -> Result:
         )
     poses = getattr(model, "transforms", None)
     _check_flags(command, model, poses is not None)
+    if getattr(model, "noise_spectrum", None) is not None:
+        return _particles.apply(command, model)
 
     data = open_data(command)
     shape = (poses or (model.mean if isinstance(model, epca.Model) else model.average)).shape

@@ -26,7 +26,7 @@ from ._progress import show
 INTERVAL = 60.0  # seconds
 _DEFINING = {"shifts", "rotations", "max_angle", "flips", "rank", "clusters", "restarts", "seed"}
 _DEFINING |= {"mask", "refine", "knots", "background", "family", "trials", "theta", "max_rank"}
-_DEFINING |= {"size_factors", "covariates"}
+_DEFINING |= {"size_factors", "covariates", "box"}
 
 
 class Checkpoints:

@@ -15,12 +15,13 @@ _DESCRIPTION = """Components of noisy counts (ePCA), of misaligned images (TCA),
 Examples:
   jcomp epca counts.csv --out results
   jcomp tca movie.tif --out registered
+  jcomp tca particles.star --clusters 50 --out classes
   jcomp glm cells.h5ad --covariates batch --out cells
   jcomp apply results/model.npz more.tif --out more"""
 
 _MINIMA = dict.fromkeys(["skip_rows", "seed", "shifts", "rank"], 0)
 _MINIMA |= dict.fromkeys(["batch_size", "max_bytes", "max_rank", "trials"], 1)
-_MINIMA |= dict.fromkeys(["rotations", "clusters", "steps", "restarts"], 1)
+_MINIMA |= dict.fromkeys(["rotations", "clusters", "steps", "restarts"], 1) | {"box": 8}
 
 Format: TypeAlias = Literal["npy", "csv", "tif", "mrcs"]
 Truth: TypeAlias = Literal["true", "false"]
@@ -61,7 +62,7 @@ class Command:
 
     file: Positional[Annotated[Path, arg(metavar="FILE")]]
     """NumPy, MATLAB, CSV, HDF5, NeXus, CXI, .hspy, .emd, .mtx, 10x, .h5ad, Zarr, .loom, .bed, MRC,
-    TIFF, a folder of images, or a folder of stacks that are numbered in a series."""
+    STAR, TIFF, a folder of images, or a folder of stacks that are numbered in a series."""
     out: Annotated[Path, arg(metavar="DIR")]
     """The folder for the results."""
     denoised: bool = False
@@ -147,12 +148,14 @@ class _Iterative(FitCommand):
 
 @dataclass(frozen=True, kw_only=True)
 class Tca(_Iterative):
-    """Register a movie or spectra, or align images of any pose, and find their components.
+    """Register a movie or spectra, classify cryo-EM particles, or align images of any pose.
+
+    A STAR file gets 36 rotations, shifts of up to 5 pixels, refined poses and rank 0 by default.
 
     Examples:
       jcomp tca movie.tif --out registered
       jcomp tca traces.csv --out traces
-      jcomp tca stack.mrcs --rotations 36 --shifts 4 --refine --clusters 6 --rank 0 --out classes
+      jcomp tca particles.star --clusters 50 --out classes
       jcomp tca digits.csv --shape 8 8 --shifts 1 --rotations 5 --max-angle 20 --out digits
     """
 
@@ -175,6 +178,11 @@ class Tca(_Iterative):
     restarts: int | None = None
     """Keep the best of this many starts. By default 2, or 4 with --clusters; but 1 with --refine,
     --knots or --clusters auto, and for large images or sets of poses."""
+    box: int | None = None
+    """For a STAR file: fit the particles at this size, cropped in Fourier space. By default, one
+    from 64 to 128 that brings the pixel near 4 Å."""
+    phase_flipped: bool = False
+    """For a STAR file that does not say so: the particles are phase-flipped already."""
 
     @property
     def only_shifts(self) -> bool:
@@ -254,6 +262,8 @@ class Apply(Command, _WithModel):
     """With poses: also write the aligned data."""
     crop: bool = False
     """With poses: write the aligned data in the samples' own shape, without a margin."""
+    phase_flipped: bool = False
+    """For a STAR file that does not say so: the particles are phase-flipped already."""
 
 
 def parse(args: Sequence[str]) -> Command:

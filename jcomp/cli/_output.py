@@ -21,7 +21,7 @@ _STACKS = ("components", "denoised", "aligned")
 FILES = ("report.html", "scores.csv", "summary.json", "model.npz", "particles.star") + tuple(
     f"{stem}.{extension}" for stem in _STACKS for extension in get_args(Format)
 )
-FILES += ("aligned.mrc", "aligned.tsv")
+FILES += ("aligned.mrc", "aligned.tsv", "classes.mrcs")
 
 
 def check_folder(command: Command) -> None:
@@ -42,6 +42,8 @@ def check_folder(command: Command) -> None:
 
 def layout_of(name: str, command: Command, data: Input) -> Layout:
     """Return how a stack is written."""
+    if name == "classes":
+        return Layout(".mrcs", {})
     native = data.layout if name == "aligned" or command.format else None
     return native or Layout(f".{command.format or 'npy'}", {})
 

@@ -66,14 +66,14 @@ class Plan:
         check_memory(command, samples, working if jax.default_backend() == "cpu" else 0)
         return cls(shape, radii, angles, moving[-1] if command.flips else None, knots)
 
-    def build(self) -> Transforms:
+    def build(self, boundary: str = "pad") -> Transforms:
         """Return the set."""
         if self.radii is None:
             return transforms.shifts(self.shape, None, "wrap")
         sets = [] if self.flip is None else [transforms.flips(self.shape, self.flip)]
         if len(self.angles) > 1:
-            sets.append(transforms.rotations(self.shape, self.angles))
-        shifts = transforms.shifts(self.shape, self.radii)
+            sets.append(transforms.rotations(self.shape, self.angles, boundary))
+        shifts = transforms.shifts(self.shape, self.radii, boundary)
         return transforms.product(*sets, shifts) if sets else shifts
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import plot, tca, transforms
-from . import _star
+from . import _particles, _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
 from ._commands import Apply, Tca
@@ -39,6 +39,10 @@ _VISIBLE = 0.05  # of the noise's variance: a weaker pattern on the sensor is no
 
 def run(command: Tca) -> Result:
     """Register or fit the file, and describe the result."""
+    if _star.is_star(command.file):
+        return _particles.run(command)
+    if command.box or command.phase_flipped:
+        raise ValueError("--box and --phase-flipped go with a STAR file.")
     checkpoints = Checkpoints(command)
     data = _open(command)
     if data.shape[0] < 2:
@@ -168,7 +172,7 @@ def _add_the_model(
         if importlib.util.find_spec("starfile") is None:
             warn("no_starfile", "To get the poses as a STAR file, run `pip install starfile`.")
         else:
-            result.star = _star.tables(command.file, result.data, result.columns)
+            result.star = _star.of_stack(command.file, result.data, result.columns)
     pattern, noise = (
         np.asarray(0 if model.background is None else model.background),
         np.median(model.latent_var),

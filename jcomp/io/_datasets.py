@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,8 @@ class Annotations:
     axes: tuple[str | None, ...] | None = None
     coordinates: np.ndarray | None = field(default=None, repr=False)
     pixel_size: float | None = None
+    transfer: Any = field(default=None, repr=False)
+    star: dict[str, Any] | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = field(default=(), repr=False)
 
 
@@ -50,7 +52,9 @@ class Dataset(Annotations):
             (colours too), `"module"` (of a detector), or `None` for any other.
         coordinates: for samples with one axis, each feature's place on it in the file's own
             units, such as its wavelength. They rise or fall throughout.
-        pixel_size: the side of a pixel in angstroms, from an MRC file.
+        pixel_size: the side of a pixel in angstroms, from an MRC or STAR file.
+        transfer: a STAR file's `tca.CTF`, for `tca.fit(..., transfer=)`.
+        star: its tables by name, as data frames of text.
         warnings: what the reader left out, or took on trust, each with what to do. Empty if
             nothing is amiss. Each is a `jcomp.Advice` with the code `"input_file"`.
 

@@ -23,6 +23,7 @@ _EXTENSIONS = {
     "_loom": (".loom",),
     "_plink": (".bed",),
     "_mrc": (".mrc", ".mrcs", ".st", ".ali", ".rec", ".map"),
+    "_star": (".star",),
     "_pictures": TIFFS + PICTURES,
 }
 STACKS = _EXTENSIONS["_mrc"] + (".npy",) + _EXTENSIONS["_hdf5"]

@@ -36,8 +36,8 @@ def read(
     """Read a file or a folder into memory, samples first.
 
     The extension gives the format: NumPy, MATLAB, CSV and TSV, HDF5 with NeXus and CXI, HyperSpy,
-    EMD, Matrix Market, 10x, AnnData, Loom, PLINK, MRC, TIFF, or a folder of images. Sparse files
-    stay sparse, and pickles are never loaded. The result's `warnings` are also issued.
+    EMD, Matrix Market, 10x, AnnData, Loom, PLINK, MRC, STAR, TIFF, or a folder of images. Sparse
+    files stay sparse, and pickles are never loaded. The result's `warnings` are also issued.
 
     Args:
         path: the file, or a folder of images, of 10x files or of AnnData's Zarr.

@@ -4,6 +4,7 @@ This takes any operator, and any filter that follows it. For affine maps alone, 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import jax
@@ -18,7 +19,7 @@ from ..linalg import inverse_cholesky, largest, matmul
 from .model import Standard
 from .search import Searcher
 
-_ROUNDS = 3
+_ROUNDS = 2
 
 
 class Refinement(PyTree):
@@ -74,7 +75,8 @@ class GaussNewton(PyTree):
             bright = gain[:, None] * white[-2:-1] + level[:, None] * white[-1:]
             jacobian = jnp.concatenate([white[:-2], bright])
             residual = target - white[-2] - matmul(state[size:], jacobian[size:])
-            root, _ = inverse_cholesky(matmul(jacobian, jacobian.T) + prior)
+            gram = jax.lax.map(partial(matmul, jacobian), jacobian)  # under vmap, faster by rows
+            root, _ = inverse_cholesky(gram + prior)
             move = matmul(matmul(root, matmul(jacobian, residual) - matmul(prior, state)), root)
             reach = abs(move[:size]) * jnp.sqrt(jnp.diagonal(prior)[:size])
             move /= largest(jnp.append(reach, 1))  # a prior deviation at most

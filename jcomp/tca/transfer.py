@@ -28,6 +28,7 @@ from .robust import Pixels, image_precision, student
 from .search import Searcher
 
 _KEPT = 4  # poses of an image, if they are not refined
+_SHORT = 4
 _CLOSE = 10  # nats behind the best, beyond which a pose is not evaluated
 
 
@@ -114,10 +115,15 @@ class Filterer(PyTree):
             whitener, log_det = inverse_cholesky(identity + gram[..., :-1, :-1])
             linear = searcher.poses.correlate(frames, matched)
             with_mean = jnp.moveaxis(gram[..., -1], 2, 1)[..., None] * shown[:, None, None]
-            slopes = (to_u.T[None, :, :, None, None] * linear[:, None]).sum(2) - with_mean
+            slopes = _summed(to_u.T[None, :, :, None, None], linear[:, None], 2) - with_mean
             whitener = jnp.moveaxis(whitener, 1, -1)[..., None]
-            whitened = (whitener * slopes[:, None, :-1]).sum(2)
-            distance = energy[None, :, None] - slopes[:, -1] - linear[:, -1] - (whitened**2).sum(1)
+            whitened = _summed(whitener, slopes[:, None, :-1], 2)
+            distance = (
+                energy[None, :, None]
+                - slopes[:, -1]
+                - linear[:, -1]
+                - _summed(whitened, whitened, 1)
+            )
             fit = student(distance, matched.shape[1], dof) - log_det[..., None] / 2
             return fit + self._normalizer, (whitener * whitened[:, :, None]).sum(1)
 
@@ -231,6 +237,13 @@ class Filterer(PyTree):
         every = jax.lax.collapse(poses.by_member(jnp.moveaxis(slots, 2, 0)), 1)
         peaks, places = jax.lax.top_k(every, min(_KEPT, every.shape[1]))
         return peaks.T, *jnp.divmod(places.T, len(mixture.transforms))
+
+
+def _summed(left: Array, right: Array, axis: int) -> Any:
+    """Multiply, and add up along a short axis. Term by term, XLA fuses that with what follows."""
+    if left.shape[axis] > _SHORT:
+        return (left * right).sum(axis)
+    return sum(map(jnp.multiply, jnp.unstack(left, axis=axis), jnp.unstack(right, axis=axis)))
 
 
 def _as_real(spectra: Complex[Array, "*b h"]) -> Float[Array, "*b d"]:
