@@ -1,13 +1,18 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
+QUICK := -n 2 --dist worksteal -m "not slow"
 
-.PHONY: reproduce test test-all lint docs cuda
+.PHONY: reproduce test test-newest test-lowest test-all lint docs cuda
 
 reproduce: .venv/.installed
 	$(BIN)/jcomp-reproduce --out results $(ARGS)
 
 test: .venv/.installed
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/pytest $(QUICK) $(ARGS)
+
+test-newest test-lowest: test-%: .venv-%/.installed
+	.venv-$*/bin/pytest $(QUICK) $(ARGS)
 
 test-all: .venv/.installed
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
@@ -29,4 +34,14 @@ cuda: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-newest/.installed: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable ".[test]" "pandas>=3"
+	touch $@
+
+.venv-lowest/.installed: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable ".[test]" --resolution lowest-direct
 	touch $@
