@@ -48,20 +48,20 @@ def smoothed(
     precision, gains = _learned(
         basis + gradient / own, 1 / own, coverage, reliability, strength, shape
     )
-    precision = _by_coefficient(precision, len(basis), shape)
+    precision = by_coefficient(precision, len(basis), shape)
 
     def times(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
         fitted = hessian(rows[0]) + damping * rows[0]
-        return (fitted + _filtered(rows[0], precision, shape))[None]
+        return (fitted + filtered(rows[0], precision, shape))[None]
 
     # Exact where the curvature is even, and also where the prior is weak.
     usual, firm = own.mean(1, keepdims=True), precision.mean(1, keepdims=True)
     scaling = jnp.sqrt((usual + firm) / (own + firm))
 
     def precondition(rows: Float[Array, "1 k1 m"]) -> Float[Array, "1 k1 m"]:
-        return (scaling * _filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
+        return (scaling * filtered(scaling * rows[0], 1 / (usual + precision), shape))[None]
 
-    target = gradient - _filtered(basis, precision, shape)
+    target = gradient - filtered(basis, precision, shape)
     return (basis + conjugate_gradients(times, precondition, target[None], _ITERATIONS)[0]).T, gains
 
 
@@ -71,7 +71,7 @@ def wiener(
     """Filter white noise of this variance out of an image."""
     unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
     gains = _learned((image / unit)[None], ones[None], ones, ones[:1], ones[0], shape)[1]
-    return image - _filtered(image[None], _by_coefficient(1 - gains, 1, shape), shape)[0]
+    return image - filtered(image[None], by_coefficient(1 - gains, 1, shape), shape)[0]
 
 
 def _learned(
@@ -93,7 +93,7 @@ def _learned(
     # Loadings of 0 take no part, and the others share one spectrum, so that it ignores rotations.
     groups = (np.array([~is_mean, is_mean]) & (estimate != 0).any(1)[None]).astype(taper.dtype)
     members, sizes = groups.sum(1, keepdims=True), _bands(shape)[1].astype(taper.dtype)[None]
-    sums = jnp.zeros((2, BANDS), taper.dtype).at[:, _bands(shape)[0]].add(matmul(groups, powers))
+    sums = band_sums(groups, powers, shape)
     noises = (taper**2 * variance).mean(1, keepdims=True)
     # A faint loading is regressed on shrunken factors, so its estimate holds less of the noise.
     noise, held = (
@@ -103,6 +103,12 @@ def _learned(
     signal = jnp.maximum(safe_divide(sums, sizes * members) - held, chance / 2)
     precision = strength * safe_divide((taper**2).mean(), signal)
     return jnp.stack([precision, safe_divide(signal, signal + strength * noise)])
+
+
+def band_sums(groups: Array, values: Float[Array, "k1 m"], shape: tuple[int, ...]) -> Array:
+    """Add up values for the columns of W and the cosines, by group of columns and by band."""
+    sums = matmul(groups.astype(values.dtype), values)
+    return jnp.zeros((len(groups), BANDS), values.dtype).at[:, _bands(shape)[0]].add(sums)
 
 
 def band_means(powers: Float[Array, " m"], shape: tuple[int, ...]) -> Float[Array, " m"]:
@@ -196,11 +202,12 @@ def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = F
 
 
 @jax.jit(static_argnums=2)
-def _filtered(flat: Float[Array, "j m"], gains: Float[Array, "j m"], shape: tuple) -> Array:
+def filtered(flat: Float[Array, "j m"], gains: Float[Array, "#j m"], shape: tuple) -> Array:
+    """Multiply each cosine by its gain."""
     return cosines(gains * cosines(flat, shape), shape, inverse=True)
 
 
-def _by_coefficient(bands: Float[Array, "2 b"], columns: int, shape: tuple[int, ...]) -> Array:
+def by_coefficient(bands: Float[Array, "2 b"], columns: int, shape: tuple[int, ...]) -> Array:
     """Spread values over the columns of W and the cosines. The mean's level is free."""
     rows = bands[(np.arange(columns) == columns - 1).astype(int)][:, _bands(shape)[0]]
     return rows.at[-1, 0].set(0)
