@@ -113,10 +113,14 @@ def _picture(file: Path, as_indices: bool) -> LazyArray:
         if as_indices and _palette(file):
             shape, read = shape[:2], partial(imageio.imread, plugin="pillow", mode="P")
         if header[1:4] == b"PNG" and header[24:] in _PNG_CHANNELS:  # Pillow would keep 8 bits
-            read = partial(require("imagecodecs", "imagecodecs").imread, codec="png")
+            read = _read_deep_png
             shape, dtype = (*shape[:2], _PNG_CHANNELS[header[24:]]), np.dtype(np.uint16)
     axes = ("y", "x", "channel") if len(shape) > 2 and shape[-1] <= 4 else ("y", "x")
     return LazyArray(shape, dtype, lambda index: read(file)[index], (None, *axes)[-len(shape) :])
+
+
+def _read_deep_png(file: Path) -> np.ndarray:
+    return require("imagecodecs", "imagecodecs").png_decode(file.read_bytes())
 
 
 def _tiff_picture(file: Path) -> LazyArray:
