@@ -60,7 +60,7 @@ def read_known(
 ) -> Known:
     """Return the column that a flag names. As `labels`, a table's numbers stay as written."""
     path, name = source_of(text, command)
-    samples, decimal = [each.strip() for each in about.sample_names or ()], command.reading.decimal
+    samples, decimal = about.sample_names or (), command.reading.decimal
     try:
         column = io.read_column(path, name, samples=samples, decimal=decimal, text=labels)
     except ValueError as error:
@@ -99,7 +99,6 @@ def rows_of(
                 "columns, add --transpose."
             )
         return np.arange(n)
-    names, wanted = (tuple(map(str.strip, each)) for each in (names, wanted))
     counts, by_name = Counter(names), {name: row for row, name in enumerate(names)}
     if by_name.keys().isdisjoint(wanted):
         raise ValueError(

@@ -26,7 +26,8 @@ def read_column(
         path: a table with one sample a row, whose other columns can hold anything; or a `.h5ad`
             file or a Zarr folder.
         column: its heading.
-        samples: the data's names. A table's rows are named by the column that holds most of them.
+        samples: the data's names. A table's rows are named by the column that holds most of them,
+            and if it holds any, the other rows are left out.
         decimal: a table's decimal mark, if its numbers are all like `1,250`.
         text: keep a table's cells as text, even if they are numbers.
 

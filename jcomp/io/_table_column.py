@@ -1,8 +1,9 @@
 """One column of a sample sheet, whose cells are often text."""
 
 import re
+import unicodedata
 from collections.abc import Collection
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from statistics import mode
 
@@ -15,6 +16,7 @@ from ._table_numbers import BETWEEN, ambiguity, decimal_mark, within
 from ._text import GROUPED, NUMBER, Row, floats, is_text, read_lines, split_rows, unescaped
 
 _TOP = 100  # lines among which the header is sought
+_SPOILED = re.compile(rf"{GROUPED.pattern}|#(DIV/0|VALUE|REF|NUM)!")  # numbers, and not labels
 _NO_LABEL = {"NA", "#N/A", "<NA>", "NaN"}  # but "None" may be a treatment, and "nan" is a gene
 
 
@@ -38,25 +40,23 @@ def read_column(
     table = list(zip(header, *(within(row, span) for row in rows), strict=False))
     if header.index(column) not in span:
         raise Refusal(f"its rows end before the column {column!r}; complete them")
-    _, *cells = table[header.index(column)]
     names = _names([each for each in table if any(each[1:])], column, set(samples))
-    if (
-        text
-        or any(is_text(cell) and not GROUPED.fullmatch(cell) for cell in cells)
-        or _clash(cells)
-    ):
-        labels = ["" if cell in _NO_LABEL else unescaped(cell) for cell in cells]
+    if names and any(kept := list(map(set(samples).__contains__, names))):  # not units or totals
+        names, rows = tuple(compress(names, kept)), list(compress(rows, kept))
+    cells = [row.cells[header.index(column)] for row in rows]
+    if text or _clash(cells) or any(is_text(c) and not _SPOILED.fullmatch(c) for c in cells):
+        labels = ["" if cell in _NO_LABEL else _normalized(unescaped(cell)) for cell in cells]
         return Dataset(values=np.array(labels), sample_names=names)
 
     mark, ambiguous = decimal_mark(BETWEEN.join(cells), delimiter)
     for row, cell in zip(rows, cells, strict=True):
         if is_text(cell) or ("." if mark == "," else ",") in cell:
             raise Refusal(
-                f"line {row.line}: {cell!r} is not a number; save the table with one decimal mark, "
-                "and without thousands separators"
+                f"line {row.line}: {cell!r} is not a number; correct it, or save the table with "
+                "one decimal mark and no thousands separators"
             )
     if ambiguous and decimal != mark:
-        others = (c for row in rows for c in row.cells if str(mark) in c and NUMBER.fullmatch(c))
+        others = (c for each in table for c in each[1:] if str(mark) in c and NUMBER.fullmatch(c))
         if decimal_mark(BETWEEN.join(others), delimiter)[1]:
             raise ambiguity(ambiguous, mark)
     return Dataset(values=floats(cells), sample_names=names)
@@ -82,11 +82,17 @@ def _clash(cells: list[str]) -> bool:
     return len(np.unique(floats(spellings))) < len(spellings)
 
 
+def _normalized(name: str) -> str:
+    """Spell accents and spaces in one way."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
+
+
 def _names(table: list[Names], column: str, samples: set[str]) -> Names | None:
     """Return the column that holds most of the samples' names, or else the first of names."""
-    found = []
+    found, spelled = [], {_normalized(name): name for name in samples}
     for heading, *cells in table:
-        names, text = tuple(map(unescaped, cells)), any(map(is_text, cells))
+        own, text = map(unescaped, cells), any(map(is_text, cells))
+        names = tuple(n if n in samples else spelled.get(_normalized(n), n) for n in own)
         marked = not heading or bool(NAMES_HEADING.fullmatch(heading))
         distinct = (marked or text) and 2 * len(set(names)) > len(names) and heading != column
         shared = len(samples.intersection(names)) if marked or text or heading != column else 0

@@ -15,7 +15,7 @@ from ._text import GROUPED, MISSING, NUMBER, Line, Row, split_rows, unescaped
 
 _BLOCK_CELLS = 2**18
 BETWEEN = "\r"  # goes between cells, since `read_lines` leaves none in them
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _MARKED = re.compile(r"(?<![^\r])[^\r.,]*+([.,])[^\r]*")  # a cell with a decimal mark
 _MISSING_CELL = re.compile(rf";(?!\d)\s*(?:{'|'.join(MISSING)})\s*(?=;|$)", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r'[^"]*|"[^"]*"')
@@ -84,7 +84,7 @@ def _parse(cells: str, mark: str | None) -> Float[np.ndarray, " cells"] | None:
     """Return the numbers, or None if a cell is neither missing nor a number with this mark."""
     if ";" in cells or ("." if mark == "," else ",") in cells:
         return None
-    text = cells.replace(",", ".").replace(BETWEEN, ";") or "nan"
+    text = cells.replace(",", ".").replace("−", "-").replace(BETWEEN, ";") or "nan"
     digits = text.encode().translate(_ZEROS)
     whole = not digits.translate(None, b"0;") and b"0" * 16 not in digits  # twice as fast
     with suppress(ValueError):

@@ -16,8 +16,9 @@ from ._source import Refusal
 Line = tuple[int, str]
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
-NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
-GROUPED = re.compile(r"[-+]?\d{1,3}([\s.,'’]\d{3})+([.,]\d+)?")  # with thousands separators
+NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
+GROUPED = re.compile(r"[-+−]?\d{1,3}([\s.,'’]\d{3})+([.,]\d+)?")  # with thousands separators
+_PLAIN = str.maketrans(",−", ".-")  # a decimal comma, and the minus sign of typography
 _ESCAPED = re.compile(r"'+\s*[-+=@]")
 _BLOCK_BYTES = 2**26  # only the first has a byte-order mark, so this is also the most of UTF-16
 
@@ -42,7 +43,7 @@ def unescaped(name: str) -> str:
 
 def floats(cells: Iterable[str]) -> np.ndarray:
     """Return the cells' numbers, with NaN for any other cell."""
-    return np.array([float(c.replace(",", ".")) if NUMBER.fullmatch(c) else np.nan for c in cells])
+    return np.array([float(c.translate(_PLAIN)) if NUMBER.fullmatch(c) else np.nan for c in cells])
 
 
 def read_lines(path: Path, skip: int = 0) -> Iterator[Line]:

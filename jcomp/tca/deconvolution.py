@@ -94,7 +94,9 @@ def deconvolved(mixture: Mixture, stats: Spectral, settings: Settings) -> Mixtur
     powers = safe_divide(rings.means(stats.powers), stats.precisions.sum())
     floor = settings.floor(jnp.asarray(mixture.scale, powers.dtype))
     powers = jnp.maximum(powers, floor)
-    level, colour = rings.normalized(jnp.where(stage_of(mixture).even, nearly_white(powers), powers))
+    level, colour = rings.normalized(
+        jnp.where(stage_of(mixture).even, nearly_white(powers), powers)
+    )
 
     def one(model: Standard, stats: Spectral) -> tuple[Standard, Float[Array, "2 b"]]:
         basis, gains = _newton_step(view, mixture, model, stats, settings.regularization)
@@ -116,14 +118,20 @@ def _newton_step(
     """Learn one cluster's prior, and take a step under it. Return its Wiener gains too."""
     transforms, basis, gradient = mixture.transforms, model.basis.T, stats.gradient
     assert gradient is not None
-    rings, shape, tiny = Rings(transforms.shape), transforms.latent_shape, jnp.finfo(basis.dtype).eps
+    rings, shape, tiny = (
+        Rings(transforms.shape),
+        transforms.latent_shape,
+        jnp.finfo(basis.dtype).eps,
+    )
     to_u = model.extend(jnp.eye(len(basis), dtype=basis.dtype))
     second = safe_divide(matmul(to_u, matmul(stats.moments[0], to_u.T)), stats.moments[0, -1, -1])
     own = jnp.diagonal(second)[:, None] + tiny
     exposure = stats.exposure * transforms._power(basis.dtype) + tiny
     seen, at_edge = _shares(view, stats.precisions, transforms.shape)
     usual = rings.of_cosines(rings.means(exposure), shape) + at_edge.mean() * exposure.mean()
-    bound = rings.of_cosines(jnp.zeros_like(rings.means(exposure)).at[rings.index].max(exposure), shape)
+    bound = rings.of_cosines(
+        jnp.zeros_like(rings.means(exposure)).at[rings.index].max(exposure), shape
+    )
     edge, taper = _EDGE * largest(exposure) * at_edge[None], safe_sqrt(seen)[None]
 
     curvature, is_mean = own * usual[None], jnp.arange(len(basis)) == len(basis) - 1
@@ -147,7 +155,9 @@ def _newton_step(
 
 def _shares(view: View, precisions: Float[Array, " l"], shape: tuple[int, ...]) -> Array:
     """Return the share of the images that show each latent pixel, and that have it at an edge."""
-    inner = np.pad(np.ones([n - 2 if n > 2 else n for n in shape]), [(int(n > 2),) * 2 for n in shape])
+    inner = np.pad(
+        np.ones([n - 2 if n > 2 else n for n in shape]), [(int(n > 2),) * 2 for n in shape]
+    )
     images = jnp.asarray([np.ones(inner.size), 1 - inner.ravel()], precisions.dtype)
     amounts = view.poses.by_slot(safe_divide(precisions, precisions.sum()))[:, None, None]
     canvases = [view.poses.accumulate(amounts, image[None])[:, 0] for image in images]

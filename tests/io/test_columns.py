@@ -91,3 +91,14 @@ def test_rows_are_named_by_the_column_that_holds_the_samples(table):
     found = io.read_column(path, "lane", samples=["412", "655", "907"])
     assert found.sample_names == ("907", "412", "655")
     assert io.read_column(table("order\n2\n3\n1\n"), "order", samples="123").sample_names is None
+
+
+def test_rows_that_are_no_samples_do_not_make_numbers_text(table):
+    path = table("cell,age\n,years\nRene\u0301,−3.5\nb\xa01,4\nTotal,unknown\n")
+    found = io.read_column(path, "age", samples=["b 1", "René"])
+    assert (found.sample_names, found.values.tolist()) == (("René", "b 1"), [-3.5, 4])
+
+
+def test_a_spreadsheet_s_error_is_no_label_and_an_accent_makes_no_second_one(table):
+    assert_refused(sheet(table, ["1", "#DIV/0!"]), "line 3: '#DIV/0!'", io.read_column, column="x")
+    assert set(io.read_column(sheet(table, ["é", "e\u0301"]), "x").values) == {"é"}

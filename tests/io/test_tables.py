@@ -212,6 +212,7 @@ def with_line(line):
     ("line", "name", "row"),
     [
         ("007,1,Null,", "007", [1, np.nan, np.nan]),
+        ("k,−1.5,2,3", "k", [-1.5, 2, 3]),
         ("None,1,2,3", "None", [1, 2, 3]),
         ("'+Dox,1,2,3", "+Dox", [1, 2, 3]),
         ("NA, 1 , NA ,-inf", "NA", [1, np.nan, -np.inf]),
