@@ -3,7 +3,7 @@ NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 QUICK := -n 2 --dist worksteal -m "not slow"
 
-.PHONY: reproduce test test-newest test-lowest test-all lint docs cuda
+.PHONY: reproduce test test-newest test-lowest test-wheel test-all lint docs cuda
 
 reproduce: .venv/.installed
 	$(BIN)/jcomp-reproduce --out results $(ARGS)
@@ -13,6 +13,17 @@ test: .venv/.installed
 
 test-newest test-lowest: test-%: .venv-%/.installed
 	.venv-$*/bin/pytest $(QUICK) $(ARGS)
+
+# The wheel is built from the source archive, and runs without extras, outside the checkout.
+test-wheel: .venv/.installed
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	$(BIN)/python -m build --installer uv --outdir $$folder && \
+	$(BIN)/uv venv --quiet --python $(PYTHON) $$folder/venv && \
+	$(BIN)/uv pip install --quiet --python $$folder/venv $$folder/*.whl && \
+	cd $$folder && \
+	venv/bin/jcomp-reproduce pyramid --config $(CURDIR)/configs/quick.toml --out paper && \
+	venv/bin/python -c "import numpy as np; np.save('a', np.random.poisson(3, (60, 9)))" && \
+	venv/bin/jcomp epca a.npy --out counts
 
 test-all: .venv/.installed
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

@@ -24,6 +24,7 @@ from examples import (
 pytestmark = [pytest.mark.slow, pytest.mark.heavy]
 
 
+@pytest.mark.long
 def test_tca_aligns_better_than_correlation(tmp_path):
     table = alignment.main(noises=(1, 3), seeds=1, picture=tmp_path / "plot.png")
     assert (table["TCA"] > table.drop(columns="TCA").max(axis=1) + 10).all()
@@ -35,6 +36,7 @@ def test_a_markov_chain_over_the_shifts_lowers_their_error():
     assert errors["Markov chain"] < 0.9 * errors["each frame alone"]
 
 
+@pytest.mark.long
 def test_each_fault_misleads_the_published_estimator_and_not_the_fit(tmp_path):
     ranks = faults.main(tmp_path)
     assert (ranks["fit"] == 2).all()
@@ -42,6 +44,7 @@ def test_each_fault_misleads_the_published_estimator_and_not_the_fit(tmp_path):
     assert len(list(tmp_path.glob("*.png"))) == len(ranks)
 
 
+@pytest.mark.long
 def test_one_gradient_finds_the_samples_whose_absence_matters_most():
     table = influence.main(n=60, seed=1)
     assert set(table.index[:3]) == set(table["by leaving out"].abs().nlargest(3).index)
@@ -97,6 +100,7 @@ def test_default_fit_on_faces(data_dir):
     assert result["within a pixel, %"] >= 99
 
 
+@pytest.mark.long
 @pytest.mark.realdata
 def test_pure_noise_gets_rank_0(data_dir):
     result = defaults.pure_noise()
@@ -111,6 +115,7 @@ def test_digits(data_dir):
     assert errors["fine-tuned"] < min(errors["generative"], 2.4)
 
 
+@pytest.mark.long
 @pytest.mark.realdata
 def test_blood_cells(data_dir, tmp_path):
     result = blood_cells.main(data_dir / "single_cell/pbmc_facs", tmp_path / "plot.png", False)
@@ -118,6 +123,7 @@ def test_blood_cells(data_dir, tmp_path):
     assert result["all genes: ePCA"] > result["all genes: log1p PCA, 10,000"] - 0.5
 
 
+@pytest.mark.long
 @pytest.mark.realdata
 def test_genotypes(data_dir, tmp_path):
     folder = data_dir / "genotypes"

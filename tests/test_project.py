@@ -132,6 +132,7 @@ def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.heavy
 @pytest.mark.realdata
 @pytest.mark.parametrize("name", TUTORIALS)

@@ -62,6 +62,7 @@ def test_glm_is_the_library_fit_and_takes_covariates():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_glm_sorts_rows_of_shifted_images():
     counts = np.random.default_rng(0).poisson(0.1 + 10 * (ROWS > 0.5))
     estimator = GLM(0, transforms=transforms.shifts((6, 6), 1), n_clusters=2).fit(counts)
@@ -156,12 +157,14 @@ def test_a_search_tunes_epca_within_a_pipeline():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_search_finds_that_the_images_are_shifted():
     search = GridSearchCV(TCA(image_shape=(6, 6), **QUICK), {"transforms": [0, 1]}, cv=2)
     assert search.fit(ROWS).best_params_ == {"transforms": 1}
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_search_tunes_the_classifier_within_a_pipeline():
     flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1))
     pipeline = make_pipeline(flatten, TCAClassifier(image_shape=(6, 6), **QUICK))

@@ -54,7 +54,7 @@ def check_output(command: Command, data: Input, shapes: dict[str, tuple[int, ...
             f"--format {command.format} cannot hold samples of shape {data.shape[1:]}: use npy."
         )
     if command.format == "mrcs" and importlib.util.find_spec("mrcfile") is None:
-        raise ImportError("--format mrcs needs mrcfile: run `pip install mrcfile`.")
+        raise ImportError("--format mrcs needs the extra `jcomp[mrc]`, or `pip install mrcfile`.")
     needed = 0
     for name, shape in shapes.items():
         suffix, options = layout_of(name, command, data)

@@ -58,6 +58,7 @@ def test_covariates_from_a_table_go_by_name(command, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_numbered_donors_are_taken_out_as_named_ones_are(command, tmp_path):
     rng, donor = np.random.default_rng(0), np.arange(60) // 5
     counts = rng.poisson(RATES * rng.lognormal(0, 0.5, (12, 36))[donor])

@@ -33,6 +33,7 @@ def test_diffraction_frames_are_masked(command, data_dir):
     assert "The noise model does not fit" in run.stdout
 
 
+@pytest.mark.long
 def test_particles_converge(command, data_dir):
     run = command("tca", data_dir / "imaging" / "sample.mrcs")
     assert run.summary["converged"]

@@ -70,6 +70,7 @@ def test_turns_and_flips_are_found(command, tmp_path):
     assert set(run.table().value_counts(["angle", "flipped"])) == {7, 8}
 
 
+@pytest.mark.long
 def test_clusters_are_found_under_every_shift(command, tmp_path):
     offsets = np.random.default_rng(1).integers(0, 8, (60, 2))
     patterns = [PATTERN, np.eye(8)]
@@ -95,6 +96,7 @@ def test_samples_that_never_move_get_a_warning(command, aligned, tmp_path):
     assert "the same pose" not in aligned.stdout
 
 
+@pytest.mark.long
 def test_a_glow_is_learned_and_taken_away_with_a_chosen_rank(command, tmp_path):
     path = saved(tmp_path, IMAGES + 6 * np.sin(np.arange(64)).reshape(8, 8))
     plain = command("tca", path, *QUICK)
@@ -106,6 +108,7 @@ def test_a_glow_is_learned_and_taken_away_with_a_chosen_rank(command, tmp_path):
     assert {"Background", "The choice of size"} <= run.sections.keys()
 
 
+@pytest.mark.long
 def test_a_warp_is_undone_on_the_file_s_own_axis(command, tmp_path):
     rng, times = np.random.default_rng(0), np.arange(90)
     offsets = rng.uniform(-2, 2, (12, 1))

@@ -263,6 +263,7 @@ WAYS = {
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("way", WAYS)
 def test_every_way_to_fit_mends_alike(way):
     counts = faulty(12, N, P)

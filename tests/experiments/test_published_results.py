@@ -28,6 +28,7 @@ def test_tca_beats_fa_on_held_out_faces(context):
     assert all(claim.holds and not claim.needs_departure for claim in result.claims)
 
 
+@pytest.mark.long
 def test_the_faces_claims_hold_on_the_stand_in_from_the_likeliest_start(no_data):
     result = faces.run(faces.FacesConfig(trials=2), Context())
     assert result.data.stand_in
@@ -51,6 +52,7 @@ def test_digit_errors_are_ordered_as_in_table_1(digit_errors):
     assert digit_errors["TCA"] + 0.5 <= digit_errors["FA"] < digit_errors["k-NN"]
 
 
+@pytest.mark.long
 @pytest.mark.realdata
 def test_a_start_from_fa_with_a_regularized_prior_beats_the_papers_protocol(digit_errors):
     assert digit_errors["TCA, regularized, from FA"] < digit_errors["TCA"] < 3.2

@@ -45,6 +45,7 @@ def test_gradients_without_poses(x64):
     assert_matches_differences(loss, point | {"covariates": rng.normal(size=(30, 1))}, tol=1e-4)
 
 
+@pytest.mark.long
 def test_gradients_with_poses_and_by_the_start(x64):
     start, _ = glm.fit(FRAMES, POISSON, 1, transforms=SHIFTS, steps=2, tol=0)
 

@@ -53,6 +53,7 @@ def test_a_function_that_returns_batches(name):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["sparse_automatic", "log_linear"])
 def test_sparse_counts_that_are_cut_into_parts(name, monkeypatch):
     expected = in_memory(name)

@@ -78,6 +78,7 @@ def test_fewer_poses_are_right_with_plain_steps(device, case, least, loss, monke
     assert reduced < default - loss
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_a_crystal_that_drifts_by_more_than_its_period_does_not_slip(seed):
     rows, columns = np.indices((72, 72))
@@ -103,6 +104,7 @@ def test_shallow_bands_are_not_taken_for_motion_and_deep_ones_are_named(seed):
     assert (shallow.warnings, deep.warnings[0].code) == ([], "scrolling_bands")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_the_learned_prior_does_not_stifle_faint_components(seed):
     rng = np.random.default_rng(seed)
@@ -135,6 +137,7 @@ def test_bands_pull_the_poses_if_the_components_come_one_at_a_time(monkeypatch):
     assert np.mean([cells(seed) for seed in range(12)]) < default - 0.05
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("contrast", [0.06, 0.1, 0.3])
 def test_fitted_scores_are_on_the_scale_of_new_ones_from_faint_to_strong_signal(contrast):
     def ratios(seed):

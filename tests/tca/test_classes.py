@@ -95,6 +95,7 @@ def test_bad_labels(labels, message):
 
 @pytest.mark.parametrize(("seeds", "rank"), [(1, 0), (4, 2)])
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.heavy
 def test_mixture_clusters_shifted_and_rotated_shapes(seeds, rank, tmp_path):
     assert clusters.main(seeds, rank, tmp_path / "plot.png")["TCA"].min() >= 95

@@ -24,6 +24,7 @@ MOVIE = filmed(SCENE, OFFSETS, SIZE, 0.4)
 ROWS, COLUMNS = np.indices((SIZE, SIZE))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("count", [N, 9])
 @pytest.mark.parametrize("seed", range(3))
 def test_components_do_not_spoil_the_alignment(count, seed):

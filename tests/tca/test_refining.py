@@ -43,6 +43,7 @@ def test_aligning_neither_blurs_nor_rings_at_the_edge(model):
     assert abs(aligned - truth).max() < 0.35
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["stream", "jit"])
 def test_streams_and_jit_agree(model, how):
     if how == "stream":

@@ -212,6 +212,7 @@ def test_a_few_samples_more_compile_nothing(method, keep_programs):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", [epca, glm])
 def test_traced_counts_that_go_in_chunks_give_the_same_fit(method, monkeypatch):
     counts = np.float32(faulty_counts()[:197] if method is epca else COUNTS[:197])
