@@ -1,5 +1,5 @@
 site_name: jcomp
-site_description: Components of shifted images (TCA), of noisy counts (ePCA) and of both (glm), in JAX
+site_description: Registration, denoising and batch correction by PCA of misaligned images and noisy counts, in JAX
 theme:
   name: material
   font: false
@@ -27,37 +27,37 @@ validation:
 nav:
   - Which method: index.md
   - Tutorials:
-      - A drifting movie: tutorials/movie.md
-      - Spectra and chromatograms: tutorials/spectra.md
+      - Motion correction: tutorials/movie.md
+      - Peak alignment: tutorials/spectra.md
       - Cryo-EM particles: tutorials/particles.md
-      - Photon counts: tutorials/photons.md
-      - Single cells: tutorials/cells.md
+      - EDS denoising: tutorials/photons.md
+      - Single-cell RNA-seq: tutorials/cells.md
       - Genotypes: tutorials/genotypes.md
-      - Their data: data.md
+      - Where to get the data: data.md
   - Guides:
       - TCA: tca.md
-      - Registering movies and spectra: movies.md
+      - Registration: movies.md
       - Sorting particles: particles.md
       - Transformations: transformations.md
       - ePCA: epca.md
-      - When the noise is not what you said: noise.md
-      - glm: glm.md
-      - Derivatives: derivatives.md
-      - Devices and scale: devices.md
+      - Hot pixels and cosmic rays: noise.md
+      - glm and batch correction: glm.md
+      - Gradients: derivatives.md
+      - GPUs and sharding: devices.md
   - Your files:
       - The command: command.md
       - Formats: files.md
       - Model files: models.md
-      - scikit-learn and AnnData: ecosystem.md
+      - scikit-learn and scanpy: ecosystem.md
   - Results:
       - The papers: reproduction.md
       - Your own experiment: experiments.md
       - Examples: examples.md
       - Benchmarks: benchmarks.md
   - Reference:
-      - Terms: terms.md
+      - Warnings: warnings.md
       - The maths: maths.md
       - API: api.md
       - Limits: limits.md
       - Changelog: changelog.md
-      - Map of the code: contributing.md
+      - Contributing: contributing.md

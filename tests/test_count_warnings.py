@@ -10,7 +10,7 @@ from jcomp import epca, glm
 from tests.epca.cases import COUNTS, POISSON
 from tests.glm.cases import log_rates
 
-DOCS = Path(__file__).parents[1] / "docs"
+PAGE = Path(__file__).parents[1] / "docs" / "warnings.md"
 EPCA = [  # the code, and what draws it in the info and in its noise
     ("invalid_data", {"valid": False}, {}),
     ("fractional_counts", {"fractional": 0.5}, {}),
@@ -55,11 +55,11 @@ def glm_info():
 def test_epca(code, own, noise, epca_info):
     info = changed(epca_info, own).replace(noise=changed(epca_info.noise, noise))
     assert [warning.code for warning in info.warnings] == [code]
-    assert f"| `{code}` |" in (DOCS / "epca.md").read_text("utf-8")
+    assert f"| `{code}` |" in PAGE.read_text("utf-8")
 
 
 @pytest.mark.parametrize(("code", "own", "survey"), GLM, ids=[case[0] for case in GLM])
 def test_glm(code, own, survey, glm_info):
     info = changed(glm_info, own).replace(survey=changed(glm_info.survey, survey))
     assert [warning.code for warning in info.warnings] == [code]
-    assert f"| `{code}` |" in (DOCS / "glm.md").read_text("utf-8")
+    assert f"| `{code}` |" in PAGE.read_text("utf-8")
