@@ -1,37 +1,32 @@
 """`jcomp glm`, and what any glm model says about a file."""
 
 import math
-import warnings
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from .. import glm, plot
 from ._alignment import drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors, grouped, read_colors
 from ._commands import Apply, Glm
-from ._count_parts import before_and_after, numbered, patterns
 from ._counts import FAMILIES, check_counts, choose_family
-from ._covariates import as_array, as_table, effect_names, read_covariates
-from ._data import Input, check_size, read_mask, read_size_factors
+from ._covariates import as_array, as_table, effect_names, findings_on, read_covariates
+from ._data import Input, check_size, open_data, read_mask, read_size_factors
 from ._known import Known
-from ._memory import check_memory, open_within_memory
+from ._memory import check_memory
 from ._output import check_output
-from ._parts import component_section
-from ._poses import Plan, pose_columns, wanted
+from ._parts import before_and_after, by_cluster, component_section, patterns
+from ._poses import Plan, check_clusters, pose_columns, wanted
 from ._progress import announce
+from ._report import Section, axes
 from ._result import (
     SHOWN,
     Result,
-    Section,
     blanked,
+    convergence,
     derived,
-    masked,
     plural,
     score_columns,
     score_sections,
@@ -40,17 +35,17 @@ from ._result import (
 
 def run(command: Glm) -> Result:
     """Fit the file and describe the fit."""
-    checkpoints, data = Checkpoints(command), open_within_memory(command)
+    checkpoints, data = Checkpoints(command), open_data(command)
+    check_clusters(command, data)
     name, parameter = choose_family(command, data)
     family_type, option = FAMILIES[name]
     family = family_type() if parameter is None else family_type(parameter)
     mask = read_mask(command.mask, data)
-    sizes = read_size_factors(command.size_factors, data, "auto")
+    sizes = read_size_factors(command, data, "auto")
     columns = read_covariates(command, data)
     numbers = as_array(columns)
     _check_size(command, data, columns)
-    read_colors(command, data)  # a fault in them is better met before the fit
-    check_counts(data, family, mask)
+    check_counts(data, family, mask, assumed=command.family is None)
     poses = Plan.of(command, data).build() if command.posed else None
     check_output(command, data, stacks_wanted(command, poses, data))
     resume = checkpoints.begin(data, mask, sizes, numbers)
@@ -58,29 +53,27 @@ def run(command: Glm) -> Result:
 
     announce(f"Fitting {plural(data.shape[0], 'sample')}")
     with checkpoints:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-            model, info = glm.fit(
-                data.source,
-                family,
-                command.rank,
-                transforms=poses,
-                clusters=command.clusters,
-                size_factors=sizes,
-                covariates=covariates,
-                mask=mask,
-                key=command.seed,
-                max_rank=command.max_rank,
-                steps=command.steps,
-                restarts=command.restarts,
-                resume=resume,
-                checkpoint=checkpoints.record,
-            )
+        model, info = glm.fit(
+            data.source,
+            family,
+            command.rank,
+            transforms=poses,
+            clusters=command.clusters,
+            size_factors=sizes,
+            covariates=covariates,
+            mask=mask,
+            key=command.seed,
+            max_rank=command.max_rank,
+            steps=command.steps,
+            restarts=command.restarts,
+            resume=resume,
+            checkpoint=checkpoints.record,
+        )
         assert info.survey is not None
         result = describe(command, model, data, sizes, columns, covariates, info.survey.match)
         noise = {} if option is None else {option: float(getattr(model.family, option))}
         _add_the_fit(result, model, info, {"family": name} | noise)
     result.checkpoints = checkpoints
-    result.warnings += checkpoints.warnings + checkpoints.others()
     return result
 
 
@@ -107,18 +100,12 @@ def describe(
         own = jax.tree.map(lambda x: x[rows] if isinstance(x, np.ndarray) else x, given)
         return function(model, counts, **own)
 
-    colors = read_colors(command, data)
     announce("Scoring")
     match = jax.device_get(match or glm.match(model, data.source, **given))
     scores = np.asarray(match.factors)
     columns, poses = score_columns(scores) | {"size": match.sizes}, model.transforms
-    result = Result(method="glm", data=data, columns=columns)
-    result.summary |= {
-        "masked": masked(model),
-        "rank": model.rank,
-        "variances": model.variances.tolist(),
-    }
-    result.warnings += [] if colors is None else colors.warnings
+    summary = {"rank": model.rank, "variances": model.variances.tolist()}
+    result = Result(method="glm", data=data, mask=model.mask, columns=columns, summary=summary)
     if poses is not None and len(poses) > 1:
         columns |= pose_columns(poses, match) | {"probability": match.probability}
         certainty = f"has a median probability of {np.median(match.probability):.2f}"
@@ -130,8 +117,7 @@ def describe(
         counts = np.bincount(match.cluster, minlength=len(model.log_weights)).tolist()
         result.summary["cluster_sizes"] = dict(enumerate(counts, 1))
         result.findings.append(f"Samples by cluster: {', '.join(f'{n:,}' for n in counts)}.")
-        colors = colors or Colors("cluster", {"groups": columns["cluster"]})
-    result.sections += score_sections(scores, data, text, colors)
+    result.sections += score_sections(scores, data, text, columns.get("cluster"))
     result.sections += _mixing(scores, known)
     denoise = partial(of_some, glm.denoise)
     result.sections.append(before_and_after(data, denoise, model.mask, scores))
@@ -150,59 +136,42 @@ def _check_size(command: Glm, data: Input, columns: list[Known]) -> None:
     most = glm.default_max_rank(bool(command.posed or command.clusters))
     rank = min(n, p, command.max_rank or most if command.rank is None else command.rank)
     covariates = sum(1 if each.numeric else len(set(each.labels)) for each in columns)
-    entries = p * (1 + covariates + rank) * (4 + covariates)
-    way_out = "set a lower --rank, use fewer features"
+    entries = (command.clusters or 1) * p * (1 + covariates + rank) * (4 + covariates)
+    way_out = f"set a lower --rank{' or --clusters' * bool(command.clusters)}, use fewer features"
     check_size(f"A fit of {p:,} features at rank {rank}", entries, command, way_out)
-    check_memory(command, getattr(data.source, "nbytes", 0), 4 * (4 * entries + 8 * n * rank))
+    check_memory(
+        command,
+        getattr(data.source, "nbytes", 0),
+        4 * (4 * entries + 8 * n * rank * (command.clusters or 1)),
+    )
 
 
 def _add_the_fit(result: Result, model: glm.Model, info: glm.Info, noise: dict[str, Any]) -> None:
     assert info.survey is not None
     result.model = model
-    result.warnings[:0] = info.warnings
-    steps, dispersion = (
-        f"{plural(int(info.steps), 'step')} beyond its start",
-        float(info.survey.dispersion),
-    )
-    outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+    outcome, dispersion = convergence(info, " beyond its start"), float(info.survey.dispersion)
     parameters = "".join(f", {k} {v:.4g}" for k, v in noise.items() if k != "family")
     result.findings[:0] = [
         f"The fit of {plural(model.rank, 'component')} {outcome}.",
         f"Noise model: {noise['family']}{parameters}.",
-        *(f"Covariate: {name}, as {_kind(*coded)}." for name, *coded in model.coding or ()),
+        *findings_on(model),
         *["Each sample's size was inferred, and is kept out of the scores."]
         * (model.size_factors == "auto"),
     ]
     result.summary |= noise | {"converged": bool(info.converged), "steps": int(info.steps)}
     result.summary |= {"dispersion": dispersion, "size_factors": model.size_factors}
-    result.components = _arrays(model, effect_names(model))
+    arrays = {"intercept": model.intercept, "component": model.components}
+    if model.transforms is None:  # a feature that was left out has no intercept
+        arrays["intercept"] = jax.numpy.where(model.used, model.intercept, np.nan)
+    for k, name in enumerate(effect_names(model)):
+        arrays[f"effect of {name}"] = model.effects.take(k, model.log_weights.ndim)
+    result.components = by_cluster(arrays, mixed=model.log_weights.ndim > 0)
     result.sections += _model_sections(model, result, effect_names(model))
     text = (
         f"The fit {outcome}. What it leaves has {dispersion:.3g} times the noise model's variance; "
         "near 1, the model fits."
     )
     result.sections.append(Section("Convergence", text, [plot.convergence(info)]))
-
-
-def _kind(levels: Any, slope: Any) -> str:
-    if levels and slope:
-        return f"a number, with an effect for each of its {len(levels)} values"
-    return plural(len(levels), "label") if levels else "a number"
-
-
-def _arrays(model: glm.Model, effects: list[str]) -> dict[str, np.ndarray]:
-    """Return each cluster's intercept, components and effects, by name."""
-    found: dict[str, np.ndarray] = {}
-    mixed = bool(model.log_weights.ndim)
-    parts = model.intercept, model.components, model.effects
-    arrays = (np.asarray(x if mixed else x[None]) for x in parts)
-    for cluster, (intercept, components, changes) in enumerate(zip(*arrays, strict=True), 1):
-        if model.transforms is None:  # a feature that was left out has none
-            intercept = np.where(model.used, intercept, np.nan)
-        own = {"intercept": intercept} | numbered("component", components)
-        own |= {f"effect of {name}": x for name, x in zip(effects, changes, strict=True)}
-        found |= {f"cluster_{cluster}_" * mixed + name: x for name, x in own.items()}
-    return found
 
 
 def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> list[Section]:
@@ -219,10 +188,9 @@ def _model_sections(model: glm.Model, result: Result, effects: list[str]) -> lis
     weights, used = np.sqrt(average / (1 + average)), np.asarray(model.used)
     text = "Each feature's change in log rate, weighted by how well the feature is measured."
     if model.rank:
-        ax = Figure(figsize=(6, 2.8), layout="constrained").add_subplot()
+        ax = axes("component", "variance of its score")
         ax.plot(np.arange(1, model.rank + 1), model.variances, "o")
-        ax.set(xlabel="component", ylabel="variance of its score", ylim=(0, None))
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.set_ylim(bottom=0)
         vectors = blanked(np.asarray(model.components[:SHOWN]) * weights, used)
         sections.append(Section("Variances", "How much the samples vary along each.", [ax]))
         sections.append(patterns("Components", text, vectors, data))
@@ -237,12 +205,7 @@ def _mixing(scores: np.ndarray, columns: list[Known]) -> list[Section]:
     """Show the first scores by each covariate."""
     if not columns or not scores.size:
         return []
-    figures = [
-        plot.scores(scores, values=column.values)
-        if column.numeric
-        else plot.scores(scores, groups=grouped(column.labels))
-        for column in columns
-    ]
+    figures = [plot.scores(scores, **column.colors) for column in columns]
     names = ", then by ".join(column.name for column in columns)
     text = f"The first scores, coloured by {names}. Samples of one kind should be well mixed."
     return [Section("What is left of the covariates", text, figures)]

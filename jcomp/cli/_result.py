@@ -6,37 +6,15 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.axes import Axes
 
 from .. import plot
 from ._checkpoints import Checkpoints
-from ._colors import Colors
 from ._data import Input, dense
+from ._report import Section
 from ._spectra import headings
+from ._writers import Stack
 
 SHOWN = 12  # components in a figure
-
-
-@dataclass(frozen=True)
-class Section:
-    """A part of the report."""
-
-    title: str
-    text: str
-    figures: list[Axes] = field(default_factory=list)
-    table: list[list[str]] = field(default_factory=list)  # its first row is the header
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stack:
-    """Samples to be written, which are made a batch at a time."""
-
-    shape: tuple[int, ...]
-    batches: Callable[[], Iterator[Float[np.ndarray, "rows ..."]]]
-    sample_names: tuple[str, ...] | None = None
-    feature_names: tuple[str, ...] | None = None
-    grid: tuple[int, ...] | None = None
-    pixel_size: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -44,33 +22,29 @@ class Result:
     """The contents of the output folder.
 
     Attributes:
-        method: `"ePCA"`, `"TCA"` or `"glm"`.
-        data: The samples.
+        mask: The model's.
         columns: Those of `scores.csv`, by name.
         findings: A few sentences, for the terminal and the top of the report.
         summary: The method's own part of `summary.json`.
         sections: The report.
         stacks: The denoised and the aligned data, by name.
         model: The model to save, if it is new.
-        metadata: What to save with it, beside the features' names.
         components: Arrays in the shape of a sample, by name, to be written with it.
         star: The tables of `particles.star`, if the samples are particles.
-        warnings: Whatever is amiss.
         checkpoints: The fit's, which matter until the results are written.
     """
 
     method: str
     data: Input
+    mask: Any
     columns: dict[str, Any]
     findings: list[str] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
     stacks: dict[str, Stack] = field(default_factory=dict)
     model: Any = None
-    metadata: dict[str, Any] = field(default_factory=dict)
     components: dict[str, np.ndarray] = field(default_factory=dict)
     star: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     checkpoints: Checkpoints | None = None
 
 
@@ -113,26 +87,30 @@ def score_columns(scores: Float[np.ndarray, "n rank"]) -> dict[str, Any]:
 
 
 def score_sections(
-    scores: Float[np.ndarray, "n rank"], data: Input, text: str, colors: Colors | None
+    scores: Float[np.ndarray, "n rank"], data: Input, text: str, groups: Any = None
 ) -> list[Section]:
-    """Show the leading scores: against each other and, for a spectrum image, as maps."""
+    """Show the leading scores: against each other and, for a spectrum image, as maps.
+
+    Without `--color`, they are coloured by any `groups`, which are clusters or classes.
+    """
     rank = scores.shape[1]
     if rank == 0:
         return []
     pairs = [(0, 1), (2, 3)] if rank > 3 else [(0, 1), (0, 2)] if rank == 3 else [(0, 1)]
-    options = {} if colors is None else colors.options
-    text += "" if colors is None else f" The colour is its {colors.name}."
+    options = {"groups": groups} if data.colors is None else data.colors.colors
+    text += "" if data.colors is None else f" The colour is its {data.colors.name}."
     figures = [plot.scores(scores, pair=pair, **options) for pair in pairs]
     if data.about.grid is not None:
         figures.insert(0, plot.components(scores.T[:SHOWN].reshape(-1, *data.about.grid)))
     return [Section("Scores", text, figures)]
 
 
+def convergence(info: Any, steps: str = "") -> str:
+    """Say how an iterative fit ended."""
+    steps = plural(int(info.steps), "step") + steps
+    return f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+
+
 def plural(count: int, noun: str) -> str:
     """Return a number with its noun."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def masked(model: Any) -> int:
-    """Return how many features a model ignores."""
-    return 0 if model.mask is None else int(np.sum(~model.mask))

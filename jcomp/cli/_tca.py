@@ -13,20 +13,26 @@ from .. import plot, tca, transforms
 from . import _star
 from ._alignment import compare, drift
 from ._checkpoints import Checkpoints
-from ._colors import Colors, read_colors
 from ._commands import Apply, Tca
-from ._data import Input, check_dense_size, open_data, read_mask
-from ._memory import open_within_memory
-from ._messages import warning
+from ._data import Input, check_dense_size, check_size, open_data, read_mask
+from ._messages import warn
 from ._output import check_output
-from ._parts import background_section, choice_section, component_section, components_of
+from ._parts import background_section, by_cluster, choice_section, component_section
 from ._posed import Posed
-from ._poses import Plan, check_reach, moving_axes, pose_columns, wanted
+from ._poses import (
+    Plan,
+    check_clusters,
+    check_knots,
+    check_reach,
+    moving_axes,
+    pose_columns,
+    wanted,
+)
 from ._progress import announce
-from ._reach import beyond_reach
-from ._result import Result, Section, derived, masked, plural, score_columns, score_sections
+from ._report import Section
+from ._result import Result, convergence, derived, plural, score_columns, score_sections
 
-BIG = 2**28  # bytes of a file that is sized up before it is loaded
+BIG = 2**28  # bytes of a file whose fit is checked against the memory before it is loaded
 _STREAMED_ENTRIES = 2**21
 _VISIBLE = 0.05  # of the noise's variance: a weaker pattern on the sensor is not shown
 
@@ -35,29 +41,27 @@ def run(command: Tca) -> Result:
     """Register or fit the file, and describe the result."""
     checkpoints = Checkpoints(command)
     data = _open(command)
-    if data.shape[0] < (
-        least := max(2, command.clusters if isinstance(command.clusters, int) else 0)
-    ):
-        raise ValueError(
-            f"The fit needs at least {least} samples, but the file has {data.shape[0]}."
-        )
+    if data.shape[0] < 2:
+        raise ValueError("The fit needs at least 2 samples, but the file has one.")
+    check_clusters(command, data)
+    check_knots(command, data)
     check_dense_size(data, command)
     mask = read_mask(command.mask, data)
-    read_colors(command, data)  # a fault in them is better met before the fit
+    if _star.holds_particles(command.file, data):
+        _star.check_path(command.file)
     check_output(command, data, wanted(command, transforms.identity(data.shape[1:])))
     if command.registers(len(moving_axes(data))):
         result = _registered(command, data, mask)
     else:
         result = _fitted(command, data, mask, checkpoints)
-    result.warnings += checkpoints.warnings + checkpoints.others()
+    result.checkpoints = checkpoints
     return result
 
 
 def _register(command: Tca, data: Input, mask: Any, **options: Any) -> tca.Registration:
     announce(f"Registering {plural(data.shape[0], 'sample')}")
     options |= {"axes": moving_axes(data), "background": command.background or None, "mask": mask}
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the result
-        return tca.register(data.source, **options)
+    return tca.register(data.source, **options)
 
 
 def _registered(command: Tca, data: Input, mask: Any) -> Result:
@@ -66,13 +70,12 @@ def _registered(command: Tca, data: Input, mask: Any) -> Result:
     if isinstance(command.shifts, int):
         check_reach(command.shifts, data)
         radius, knots = command.shifts, knots or 0
-    knots = knots and min(knots, max(data.shape[1:]))
+    check_size("The components", (rank or 0) * math.prod(data.shape[1:]), command, "lower --rank")
     found = _register(command, data, mask, rank=rank, radius=radius, knots=knots)
     result = describe(command, Posed.of(found), data)
     warp = f", with a warp of {max(found.model.knots)} knots" if found.model.knots else ""
     text = f"They are registered{warp}, and then vary in {plural(found.model.rank, 'component')}."
     result.findings.insert(0, text)
-    result.warnings += found.warnings
     converged = all(each.code != "not_converged" for each in found.warnings)
     result.summary |= {"converged": converged, "steps": found.steps, "backend": "fft"}
     _add_the_model(result, command, found.model, found.candidates)
@@ -81,7 +84,8 @@ def _registered(command: Tca, data: Input, mask: Any) -> Result:
 
 def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> Result:
     if command.shifts == "auto" and command.only_shifts:
-        reach = _register(command, data, mask, rank=0, knots=0).model.transforms.radius
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the fit has its own
+            reach = _register(command, data, mask, rank=0, knots=0).model.transforms.radius
         command = replace(command, shifts=max(reach or [0]), refine=True)
     plan = Plan.of(command, data)
     resume, poses = checkpoints.begin(data, mask), plan.build()
@@ -89,62 +93,58 @@ def _fitted(command: Tca, data: Input, mask: Any, checkpoints: Checkpoints) -> R
 
     announce(f"Fitting {plural(data.shape[0], 'sample')} in {plural(len(poses), 'pose')}")
     with checkpoints:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are in the info
-            model, info = tca.fit(
-                data.source,
-                poses,
-                None if command.rank == "auto" else command.rank,
-                key=command.seed,
-                clusters=command.clusters,
-                background=command.background or None,
-                refine=command.refine,
-                knots=plan.knots,
-                steps=command.steps,
-                restarts=command.restarts,
-                mask=mask,
-                resume=resume,
-                checkpoint=checkpoints.record,
-            )
+        model, info = tca.fit(
+            data.source,
+            poses,
+            None if command.rank == "auto" else command.rank,
+            key=command.seed,
+            clusters=command.clusters,
+            background=command.background or None,
+            refine=command.refine,
+            knots=plan.knots,
+            steps=command.steps,
+            restarts=command.restarts,
+            mask=mask,
+            resume=resume,
+            checkpoint=checkpoints.record,
+        )
         assert info.survey is not None
         result = describe(command, Posed.by(model, data, info.survey.match), data)
         _add_the_fit(result, command, model, info)
-    result.checkpoints = checkpoints
     return result
 
 
 def _open(command: Tca) -> Input:
-    """Open a large file as a stream if it is to be registered; if not, size up its fit first."""
+    """Open a large file as a stream if it is to be registered; if not, check its fit first."""
     files = list(command.file.iterdir()) if command.file.is_dir() else [command.file]
     if command.reading.batch_size or sum(f.stat().st_size for f in files if f.is_file()) < BIG:
-        return open_within_memory(command)
+        return open_data(command)
 
     def streamed(rows: int) -> Input:
         return open_data(replace(command, reading=replace(command.reading, batch_size=rows)))
 
     try:
         data = streamed(1)
-    except ValueError:  # loading it will tell, if anything is amiss
-        return open_within_memory(command)
+    except ValueError:  # loading it will tell, if anything is wrong
+        return open_data(command)
     if command.registers(len(moving_axes(data))):
         return streamed(max(_STREAMED_ENTRIES // math.prod(data.shape[1:]), 1))
     Plan.of(command, data)
-    return open_within_memory(command)
+    return open_data(command)
 
 
 def _add_the_fit(
     result: Result, command: Tca, model: tca.Model | tca.Mixture, info: tca.Info
 ) -> None:
-    steps = plural(int(info.steps), "step")
-    outcome = f"converged in {steps}" if info.converged else f"had not converged after {steps}"
+    outcome = convergence(info)
     result.findings.insert(0, f"The fit of {plural(model.rank, 'component')} {outcome}.")
-    result.warnings += info.warnings
     still = len(model.transforms) > 1 and len(np.unique(result.columns["pose"])) == 1
     if still and not model.refine and all(each.code != "sensor_pattern" for each in info.warnings):
-        text = (
+        warn(
+            "same_pose",
             "Every sample has the same pose. Either they were aligned already, or something that "
-            "stays with the sensor outweighs the scene."
+            "stays with the sensor outweighs the scene.",
         )
-        result.warnings.append(warning("same_pose", text))
     result.summary |= {
         "converged": bool(info.converged),
         "steps": int(info.steps),
@@ -159,13 +159,14 @@ def _add_the_model(
     result: Result, command: Tca, model: tca.Model | tca.Mixture, tried: tca.Candidates | None
 ) -> None:
     result.model = model
-    result.components, sizes = components_of(model), result.summary.get("cluster_sizes")
-    turned = "angles" in model.transforms.parameters
-    result.sections.append(component_section(result.components, result.data, sizes, turned))
+    arrays = {"mean": model.mean, "component": model.loadings}
+    result.components = by_cluster(arrays, mixed=isinstance(model, tca.Mixture))
+    sizes = result.summary.get("cluster_sizes")
+    rotated = "angles" in model.transforms.parameters
+    result.sections.append(component_section(result.components, result.data, sizes, rotated))
     if _star.holds_particles(command.file, result.data):
         if importlib.util.find_spec("starfile") is None:
-            text = "To get the poses as a STAR file, run `pip install starfile`."
-            result.warnings.append(warning("no_starfile", text))
+            warn("no_starfile", "To get the poses as a STAR file, run `pip install starfile`.")
         else:
             result.star = _star.tables(command.file, result.data, result.columns)
     pattern, noise = (
@@ -184,8 +185,7 @@ def _add_the_model(
 
 def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     """Tabulate each sample's pose and scores, and show what aligning has done."""
-    colors, model, match = read_colors(command, data), posed.model, posed.match
-    poses = model.transforms
+    model, match, poses = posed.model, posed.match, posed.model.transforms
     columns = score_columns(match.factors) | pose_columns(poses, match, model.refine)
     if "shift_1" in columns:
         columns |= {f"stderr_{axis}": along for axis, along in enumerate(match.stderr.T, 1)}
@@ -206,7 +206,6 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
         "rank": model.rank,
         "poses": len(poses),
         "knots": model.knots,
-        "masked": masked(model),
         "log_likelihood": float(posed.log_likelihood.mean()),
     }
 
@@ -228,28 +227,27 @@ def describe(command: Tca | Apply, posed: Posed, data: Input) -> Result:
     text = "Each sample's factors in its most likely pose."
     if groups is not None:
         text += f" Each {noun} has its own, so compare within one."
-        colors = colors or Colors(noun, {"groups": groups})
-    comparison = compare(posed, data)
-    amiss = [] if colors is None else list(colors.warnings)
-    if isinstance(command, Tca):
-        amiss += beyond_reach(command, columns, comparison.residuals)
-    if comparison.agreement is not None:
-        summary["frc"], headline = comparison.agreement.summary, comparison.agreement.finding
-        findings.append(headline)
+    # After a rotation or a flip, the aligned axes are not those of the shifts.
+    upright = isinstance(command, Tca) and command.rotations == 1 and not command.flips
+    radius = getattr(command, "shifts", None) if upright else None
+    comparison, agreement = compare(posed, data, radius if isinstance(radius, int) else None)
+    if agreement is not None:
+        summary["frc"] = agreement.summary
+        findings.append(agreement.finding)
     functions: dict[str, Any] = {
         "denoised": lambda images, _: tca.denoise(model, images),
         "aligned": partial(posed.aligned, crop=command.crop or not command.aligned),
     }
-    sections = drift(columns, data, posed.displacements) + comparison.sections
-    sections += score_sections(match.factors, data, text, colors)
+    sections = drift(columns, data, posed.displacements) + comparison
+    sections += score_sections(match.factors, data, text, groups)
     return Result(
         method="TCA",
         data=data,
+        mask=model.mask,
         columns=columns,
         findings=findings,
         summary=summary,
         sections=sections,
-        warnings=amiss,
         stacks={
             name: derived(data, shape, functions[name])
             for name, shape in wanted(command, poses).items()
