@@ -40,7 +40,7 @@ def stages(counts: Any, rounds: int = 40) -> dict[str, float]:
     passes = int(info.passes)
     solver = (whole - short) * passes / (passes - 1)
     return {
-        "checks, moments and the survey": whole - solver,
+        "checks, moments and diagnostics": whole - solver,
         f"products, in {passes} passes": passes * product,
         "the rest of the eigensolver": solver - passes * product,
         "the sparse fit": whole,

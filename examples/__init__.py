@@ -1,1 +1,1 @@
-"""Short programs that use jcomp on real tasks. Run each as `python examples/NAME.py`."""
+"""Short programs that use jcomp on real tasks. Run each as `python -m examples.NAME`."""

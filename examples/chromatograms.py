@@ -1,4 +1,4 @@
-"""Gas chromatograms whose retention times drift and stretch: a shift against a smooth warp."""
+"""Retention time alignment of gas chromatograms: a shift against a smooth warp."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ SHAPE = (16, 16)
 
 
 def simulate(seed: int, n: int = 300) -> tuple[np.ndarray, np.ndarray]:
-    """Return a noisy L, T or ring, turned by a multiple of 45° and shifted, and which it is."""
+    """Return a noisy L, T or ring, rotated by a multiple of 45° and shifted, and which it is."""
     rng = np.random.default_rng(seed)
     shapes = np.zeros((3, *SHAPE))
     shapes[0, 4:12, 5:7] = shapes[0, 10:12, 5:11] = 1

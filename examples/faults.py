@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 
 def cases(rng: np.random.Generator) -> Iterator[Case]:
-    """Plant two components, and spoil the counts in each way."""
+    """Simulate two components, and corrupt the counts in each way."""
     signal = rng.uniform(-0.4, 0.4, (N, 2)) @ np.sin(np.outer([1, 2], np.linspace(0, 9, P)))
     rates = np.geomspace(0.5, 5, P) * (1 + signal)
 
@@ -55,7 +55,7 @@ def cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 def draw_spectrum(ax: Axes, eigenvalues: Any, edge: float) -> None:
-    """Draw the top eigenvalues, those above the edge filled."""
+    """Draw a scree plot, with filled markers above the edge."""
     values = np.asarray(eigenvalues)[:SHOWN]
     fills = np.where(values > edge, "C0", "white")
     ax.scatter(np.arange(1, SHOWN + 1), values, fc=fills, ec="C0", zorder=3)

@@ -1,4 +1,4 @@
-"""Find the samples that sway a fit most, from one gradient, and check by leaving each out.
+"""Find the most influential samples of a fit, from one gradient, and check by leaving each out.
 
 A result's derivative by a sample's weight is its influence function. Taking the weight from 1 to 0
 should then lower the result by about that much.

@@ -1,4 +1,4 @@
-"""Link the frames of a very noisy movie by a Markov chain over their shifts.
+"""Link the frames of a very noisy movie by a hidden Markov model of their shifts.
 
 A stage drifts, so each frame lies near the last. `posterior` gives each frame's likelihoods, the
 forward–backward algorithm says what the other frames imply, and `pose_prior` takes that back.

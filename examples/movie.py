@@ -1,4 +1,4 @@
-"""A real cell under a known drift, with bleaching and a blinking spot: TCA against registration."""
+"""Motion correction of a cell that bleaches and blinks: TCA against cross-correlation."""
 
 from pathlib import Path
 from typing import NamedTuple

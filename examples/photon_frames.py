@@ -21,7 +21,7 @@ class Frames(NamedTuple):
 
 
 def simulate(seed: int, photons: float, n: int = 1000) -> Frames:
-    """Shift eight spots on a faint ground, under a flux that varies by a third."""
+    """Shift eight spots on a faint background, under a flux that varies by a third."""
     rng, pixels = np.random.default_rng(seed), np.indices(SHIFTS.latent_shape)
     centers, widths = rng.uniform(6, 32, (8, 2, 1, 1)), rng.uniform(1, 1.6, (8, 1, 1))
     spots = np.exp(-((pixels - centers) ** 2).sum(1) / (2 * widths**2))
@@ -51,7 +51,7 @@ def main(
     Args:
         photons: In an average frame.
         seeds: How many scenes to average over.
-        picture: Where to save the first scene, with what glm makes of it.
+        picture: Where to save the first scene, with glm's estimate.
     """
     rows = []
     for count in photons:

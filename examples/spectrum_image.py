@@ -1,4 +1,4 @@
-"""An X-ray spectrum image: split its counts at random, and predict one half from the other.
+"""An EDS spectrum image: split its counts at random, and predict one half from the other.
 
 Binomial thinning makes two independent Poisson images with one mean, so the error on the second
 half measures denoising without a ground truth. Data: the RosettaSciIO contributors.

@@ -1,4 +1,4 @@
-"""Components of shifted images (TCA), of noisy counts (ePCA) and of both (glm), in JAX."""
+"""PCA of misaligned images (TCA), of noisy counts (ePCA) and of both (glm), in JAX."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

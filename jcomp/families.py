@@ -1,9 +1,10 @@
-"""Noise models: each maps a mean to the variance around it, and those of counts have a likelihood.
+"""Noise models. Each gives the variance of an observation as a function of its mean.
 
-For ePCA, a family of your own is any object with `variance(mean)`. With `bounds`, a pair of the
-lowest and highest possible values, it also gets validation and clipping. To differentiate with
-respect to its parameters, make it a pytree. Otherwise they are constants, and a fit compiles again
-if they change.
+A family of your own is any object with `variance(mean)`. If it also has `bounds`, the lowest and
+highest possible values, the data is checked against them and the denoised values are clipped. glm
+fits it by quasi-likelihood, so `log_prob` lacks a constant; with an upper bound the link is the
+logit. To differentiate with respect to its parameters, make it a pytree. Otherwise they are
+constants, and a fit compiles again if they change.
 
 Parameters are numbers, or arrays that broadcast to one sample's shape.
 """
@@ -30,7 +31,7 @@ Parameter: TypeAlias = float | np.ndarray | Array
 
 @runtime_checkable
 class Family(Protocol):
-    """What ePCA needs to know about the noise."""
+    """The interface of a noise model."""
 
     def variance(self, mean: Any, /) -> Any:
         """Return the variance of an observation with this mean, elementwise."""
@@ -43,7 +44,7 @@ class _Bounded(Protocol):
 
 
 class Declared(PyTree, abc.ABC):
-    """All that the library may ask of a family. `declared` gives any family in this form."""
+    """The full interface that the library uses. `declared` wraps any family in it."""
 
     _discrete: ClassVar[bool] = False  # its values are whole numbers
     _ceiling: ClassVar[str] = ""  # how a message introduces its highest value
@@ -79,7 +80,7 @@ class _Own(Declared):
 
 
 def declared(family: Family) -> Declared:
-    """Return a family that answers every question."""
+    """Return the family with the full interface."""
     return family if isinstance(family, Declared) else _Own(family=family)
 
 
@@ -120,7 +121,7 @@ class Counting(_BuiltIn):
         """Return the largest log-likelihood that these features' counts can have."""
 
     def _link(self, expected: Float[Array, " p"]) -> Float[Array, " p"]:
-        """Return the η at which so many counts are expected."""
+        """Apply the link function."""
         return jnp.log(expected)
 
     def _expected(self, mean: Array, variance: Any) -> Array:
@@ -221,8 +222,8 @@ class NegativeBinomial(Counting):
     def _theta(self) -> Parameter:
         if self.theta is None:
             raise ValueError(
-                "This NegativeBinomial has no theta, which only glm.fit learns. Give one: "
-                "epca.estimate_theta finds it."
+                "This NegativeBinomial has no theta, and only glm.fit can learn it. Pass the value "
+                "from epca.estimate_theta."
             )
         return self.theta
 

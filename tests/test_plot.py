@@ -143,7 +143,7 @@ def test_before_and_after_suit_the_shape():
         (lambda: plot.images(STACK, titles=["a"]), "1 titles for 5"),
         (lambda: plot.images(STACK, columns=0), "at least 1"),
         (lambda: plot.scores(np.ones((4, 0))), "non-empty"),
-        (lambda: plot.scores(STACK[0], pair=(0, 4)), "columns 0 to 3"),
+        (lambda: plot.scores(STACK[0], pair=(0, 4)), "columns from 0 to 3"),
         (lambda: plot.scores(STACK[0], groups=[1]), "each of 3 samples"),
         (lambda: plot.scores(STACK[0], values=[1]), "one number for each of 3"),
         (lambda: plot.components(STACK[0], coordinates=[1]), "must have shape"),

@@ -103,7 +103,7 @@ def test_epca_names_its_columns():
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (EPCA(size_factors=np.ones(60)), "would not follow the rows"),
+        (EPCA(size_factors=np.ones(60)), "would not be split with the rows"),
         (EPCA(image_shape=(5, 5)), "25 pixels, but X has 36"),
         (TCA(image_shape=(5, 5)), "25 pixels, but X has 36"),
         (TCA(image_shape=(4, 9), transforms=transforms.shifts((6, 6), 1)), r"shape \(6, 6\)"),

@@ -1,4 +1,4 @@
-"""Messages that know which arguments they name."""
+"""Messages whose argument names a wrapper can replace."""
 
 import string
 from collections.abc import Callable, Sequence
@@ -10,18 +10,18 @@ _LISTED = 10
 
 
 class Advice(str):
-    """What is amiss, and what to do about it.
+    """A message that says what went wrong, and what to do about it.
 
     Each of `info.warnings` is one, and so is `error.args[0]` of an error that names an argument.
-    It is a plain string to anyone who does not care. A program that wraps jcomp, as the command
-    does, can call `worded` to put its own options in the place of the arguments.
+    It is an ordinary string. A program that wraps jcomp, as the command does, can call `worded` to
+    replace the arguments with its own options.
 
     Attributes:
-        cause: What is amiss, as a template: `{mask}` stands for the argument of that name, and
+        cause: What went wrong, as a template: `{mask}` stands for the argument of that name, and
             `{family:the negative binomial}` for one choice of it, given in words.
-        remedies: The ways out, as templates too.
-        code: A warning's name, such as `"not_converged"`, which stays when its words change.
-        samples: The numbers, from 0, of the samples that it is about. The cause names them as
+        remedies: What to do, as templates too.
+        code: A warning's name, such as `"not_converged"`, which is stable across versions.
+        samples: The indices of the samples that it is about. The cause names them as
             `{samples}`, so that a wrapper can spell them in its own way.
 
     Examples:

@@ -89,7 +89,8 @@ def one_model(model: object, kinds: Any, method: str, unbatched: Callable[[Any],
     """Refuse anything but a single model of these kinds."""
     if not isinstance(model, kinds):
         raise ValueError(
-            f"Expected {method} model, not {type(model).__name__}; fit returns two things."
+            f"Expected {method} model, not {type(model).__name__}. Unpack the result of a fit as "
+            "model, info = fit(...)."
         )
     if not unbatched(model):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Counts on their way into a model: checked, with gaps and sizes set apart, and their moments."""
+"""Loading and checking counts, their missing entries and size factors, and their moments."""
 
 from .batch import Counts, dominant, in_totals, separate, sized_by_total, sized_relative
 from .loading import load_counts, sizes_as_fitted, sizing_of

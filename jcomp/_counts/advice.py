@@ -1,4 +1,4 @@
-"""What either method for counts says of data that does not suit it."""
+"""The warnings that ePCA and glm share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ def advice_on_values(valid: Any, fractional: Any) -> Iterator[Advice]:
     if not valid:
         yield Advice(
             "The data is infinite or outside the family's bounds.",
-            "correct it",
+            "replace such values with NaN",
             code="invalid_data",
         )
     if (share := float(fractional)) > _FRACTIONAL_SHARE:
@@ -32,9 +32,9 @@ def advice_on_totals(along_mean: Any) -> Iterator[Advice]:
     """Say whether a component of a fit without sizes is the size, from its squared cosine."""
     if along_mean is not None and np.max(shares := np.asarray(along_mean), initial=0) > _MOSTLY:
         yield Advice(
-            f"Component {shares.argmax() + 1}, counting from 1, is mostly the samples' total. The "
-            "data cannot tell whether that is signal or size.",
-            "if it is depth or exposure, take it out with {size_factors:size_factors='auto'}",
+            f"Component {shares.argmax() + 1}, counting from 1, is mostly the samples' total "
+            "count. The data cannot tell whether that is signal or a size factor.",
+            "if it is depth or exposure, remove it with {size_factors:size_factors='auto'}",
             code="uneven_totals",
         )
 
@@ -42,8 +42,8 @@ def advice_on_totals(along_mean: Any) -> Iterator[Advice]:
 def underdispersed(dispersion: float) -> Advice:
     """Say that there is less noise than counts have."""
     return Advice(
-        f"{MISFIT} what the components leave has {dispersion:.2g} of the family's variance. Was "
-        "the data rescaled, smoothed or log-normalized?",
+        f"{MISFIT} the data is underdispersed, with {dispersion:.2g} of the family's variance. It "
+        "may have been rescaled, smoothed or log-normalized.",
         "pass raw counts",
         code="underdispersed",
     )

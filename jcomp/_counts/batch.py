@@ -79,13 +79,13 @@ def sized_by_total(counts: Counts, mean: Float[Array, " p"]) -> Counts:
 
 
 def in_totals(mean: Float[Array, " p"]) -> Bool[Array, " p"]:
-    """Return the features that tell a sample's size: all but those that would tell it alone."""
+    """Return the features that count toward a size factor: all but the dominant ones."""
     found = dominant(mean, _DOMINANT_SHARE)
     return ~found | (jnp.where(found, 0, mean).sum() <= _FEWEST_COUNTS)
 
 
 def dominant(levels: Float[Array, " p"], share: float) -> Bool[Array, " p"]:
-    """Find the few features, such as hot pixels, that tower over the rest.
+    """Find the few features, such as hot pixels, that are far brighter than the rest.
 
     Beside all those under half its level, such a feature has this `share` of their total, and 30
     times their average. Any that is higher still is dominant too.

@@ -1,4 +1,4 @@
-"""Counts and the arguments that go with them are checked, and made sparse where that is faster."""
+"""Check counts and their arguments, and make the counts sparse where that is faster."""
 
 import math
 from functools import partial
@@ -35,7 +35,7 @@ def read(
         if np.ndim(parameter) > len(samples.shape) or any(a not in (1, b) for a, b in sizes):
             raise ValueError(
                 f"The family's parameter has shape {np.shape(parameter)}, but a sample has "
-                f"shape {samples.shape}."
+                f"shape {samples.shape}. Pass a number, or an array that broadcasts to a sample."
             )
     sizing, weighted = sizing_of(size_factors), loading.get("weights") is not None
     design = Design(family=family, mask=mask, shape=samples.shape, sizing=sizing, weighted=weighted)
@@ -72,13 +72,14 @@ def _check_moments(moments: FeatureMoments, dtype: np.dtype) -> None:
         raise ValueError(Advice(cause, "scale them so that an ordinary sample has the weight 1"))
     if float(moments.count) < 2:
         cause = (
-            "A covariance needs at least 2 samples that are not empty, but there are "
-            f"{float(moments.count):.0f}: a single sample has none."
+            "A covariance cannot be estimated from a single sample. It needs at least 2 samples "
+            f"that are not empty, and the data has {float(moments.count):.0f}."
         )
         raise ValueError(Advice(cause, "{transpose:put the samples first}"))
     if not moments.valid:
         raise ValueError(
-            f"The counts' squares overflow {dtype}, or the family's variance is not finite."
+            f"The counts' squares overflow {dtype}, or the family's variance is not finite. "
+            "Replace huge values with NaN, or fit in float64 with JAX_ENABLE_X64=1."
         )
 
 
@@ -91,12 +92,13 @@ def check_rank(
         n, p = round(float(moments.count)), int(np.count_nonzero(np.asarray(moments.noise_var)))
     if rank is None and is_traced(moments, key):
         raise ValueError(
-            "rank=None sets shapes from the data: under jit, vmap or grad, give a rank."
+            "The rank cannot be chosen under jit, vmap or grad, since it sets shapes: give a rank."
         )
     most = int(min(n - 1, p))
     if rank is not None and rank > most:
         raise ValueError(
-            f"rank is {rank}, but {n} samples of {p} features that can vary allow at most {most}."
+            f"rank is {rank}, but {n} samples of {p} features that can vary allow at most {most}. "
+            "Lower it, or leave it out."
         )
     return most
 
@@ -134,7 +136,7 @@ def load_counts(
 
 
 def check_family(family: Any) -> None:
-    """Refuse what is no family."""
+    """Refuse an object that is not a family."""
     if isinstance(family, type) or not isinstance(family, Family):
         raise ValueError(
             f"family must be an object with variance(mean), such as families.Poisson(), "

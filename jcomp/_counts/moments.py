@@ -209,7 +209,7 @@ def _remainders(counts: Counts, moments: FeatureMoments) -> tuple[Array, Array]:
 def _refined(
     moments: FeatureMoments, remainders: tuple[Array, Array], average: Average
 ) -> FeatureMoments:
-    """Take the rounding out of the mean, by the mean of what it leaves."""
+    """Correct the mean's rounding error by the mean of the residuals."""
     sums, exposure = remainders
     correction = average(sums[:, 0], exposure[:, 0] * moments.live)
     return moments.replace(mean=moments.mean + jax.lax.stop_gradient(correction))

@@ -31,7 +31,7 @@ class Residuals(PyTree):
 
     @classmethod
     def of(cls, counts: Counts, mean: Float[Array, " p"], large: Any = None) -> "Residuals":
-        """Center a batch. Who knows that no mean is `large` can spare compiling for that."""
+        """Center a batch. Passing `large=False` avoids compiling the case of large means."""
         if isinstance(counts.values, Sparse):
             values, mean = branch(
                 mean.max() > LARGE if large is None else large,

@@ -43,7 +43,7 @@ def per_sample(name: str, values: Any) -> Any:
         return None
     checks.in_range(name, values, 0)
     values = jnp.asarray(values) if is_traced(values) or off_host(values) else np.asarray(values)
-    checks.shaped(values, (None,), f"{name} must hold one number a sample, so have shape (n,)")
+    checks.shaped(values, (None,), f"{name} must hold one number per sample, with shape (n,)")
     return values
 
 
@@ -88,7 +88,7 @@ def load(
         data = partial(_slices, data, rows)
     block = data if resident else next(map(as_block, data()), None)
     if block is None:
-        raise ValueError("The stream holds no samples.")
+        raise ValueError("The stream holds no samples. It must yield at least one batch.")
     shape, dtype = tuple(block.shape[1:]), np.dtype(dtype or working_dtype(block))
 
     before, own = 0, None if count is None else range(count)
@@ -177,7 +177,8 @@ class _Reader:
         for block in map(as_block, self.blocks()):
             if block.shape[1:] != self.shape:
                 raise ValueError(
-                    f"Sample {start} has shape {block.shape[1:]}, but the first has {self.shape}."
+                    f"Sample {start} has shape {block.shape[1:]}, but the first has {self.shape}. "
+                    "Crop or pad the samples to one shape."
                 )
             if (rows := block.shape[0]) == 0:
                 continue
@@ -199,7 +200,7 @@ class _Reader:
     def _extras(self, start: int, stop: int) -> dict[str, Any]:
         for name, length in _lengths(self.extras):
             if length < stop:
-                raise ValueError(f"The stream has more samples than {name}.")
+                raise ValueError(f"The stream has more samples than {name}. Give one for each.")
         return jax.tree.map(lambda leaf: leaf[start:stop], self.extras)
 
 
@@ -218,7 +219,7 @@ def _lengths(extras: dict[str, Any]) -> Iterator[tuple[str, int]]:
 
 def _check_count(count: int, extras: dict[str, Any]) -> None:
     if count == 0:
-        raise ValueError("The data holds no samples.")
+        raise ValueError("The data holds no samples. Its first axis must have at least one.")
     for name, length in _lengths(extras):
         if length != count:
-            raise ValueError(f"There are {count} samples but {length} {name}.")
+            raise ValueError(f"There are {count} samples but {length} {name}. Give one for each.")

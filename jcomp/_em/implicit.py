@@ -1,4 +1,4 @@
-"""The derivative of a fit at its fixed point, which owes nothing to the steps that led there.
+"""Implicit differentiation of a fit at its fixed point.
 
 For a plain step F with θ = F(θ, x), the implicit function theorem gives
 

@@ -1,4 +1,4 @@
-"""What the driver says about a fit, during it and afterwards."""
+"""The progress of a running fit, and the record of a finished one."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ OTHER_OPTIONS = Advice("{resume} comes from a fit with other options.", "use the
 
 
 class Record(PyTree):
-    """How EM went. Each method's `Info` extends it.
+    """The record of an EM run. Each method's `Info` extends it.
 
     Attributes:
         log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
@@ -35,7 +35,7 @@ class Record(PyTree):
 
     @property
     def warnings(self) -> list[Advice]:
-        """What is amiss: for each method's `Info` to say."""
+        """The problems that were found. Each method's `Info` overrides this."""
         return []
 
     def _of_ending(self, stops: Any, empty: Any) -> Iterator[Advice]:
@@ -43,29 +43,29 @@ class Record(PyTree):
         if stops and not self.converged:
             yield Advice(
                 f"The fit had not converged after {self.steps} steps.",
-                "set {steps} to several times that",
+                "set {steps} to several times that number",
                 code="not_converged",
             )
         if count := empty.sum():
             yield Advice(
-                f"{count} of the {len(empty)} clusters {'is' if count == 1 else 'are'} empty, "
-                "or with just one image.",
+                f"{count} of the {len(empty)} clusters {'is' if count == 1 else 'are'} empty or "
+                "nearly so, with at most one sample.",
                 "lower {clusters}",
                 code="empty_cluster",
             )
 
 
 class Progress(PyTree):
-    """A fit under way: what `callback` and `checkpoint` receive, and all that `resume` needs.
+    """The state of a running fit. `callback` and `checkpoint` receive it, and `resume` takes it.
 
     Attributes:
         model: The current parameters.
-        log_likelihood: This restart's so far, from its start to the model before this one.
+        log_likelihood: Its value at each earlier step of this restart.
         objective: The same with the regularizer.
         restarts: The final log-likelihood of each finished restart.
         best: The best finished restart, as `(model, info)`, or None.
-        start_step: While this restart's start is being made, how many steps of that are done; and
-            otherwise 0. The model is then a draft, which can have spare clusters and no components.
+        start_step: During initialization, the number of its steps that are done; otherwise 0. The
+            model can then have extra clusters and no components.
     """
 
     model: Any
@@ -98,7 +98,7 @@ def translated(progress: Progress, model: Callable, info: Callable) -> Progress:
 def watcher(
     callback: Callback | None, checkpoint: Callback | None, model: Callable, info: Callable
 ) -> Callback | None:
-    """Return what tells a user's functions of the driver's progress, translated."""
+    """Return a callback that translates the driver's progress for the user's functions."""
 
     def report(progress: Progress) -> None:
         listeners = [checkpoint] if progress.start_step else [checkpoint, callback]
@@ -113,4 +113,6 @@ def check_progress(resume: Any, steps: int, hint: str = "") -> None:
     if not isinstance(resume, Progress):
         raise ValueError(f"resume takes the Progress that callback received.{hint}")
     if resume.step > steps:
-        raise ValueError(f"resume has already taken {resume.step} steps, more than steps={steps}.")
+        raise ValueError(
+            f"resume has already taken {resume.step} steps, more than steps={steps}. Raise steps."
+        )

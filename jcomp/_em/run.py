@@ -50,7 +50,7 @@ class Algorithm(Protocol[Params]):
         """Return what the objective subtracts from the total log-likelihood."""
 
     def searching(self, params: Params, /) -> Any:
-        """Tell whether the last step annealed or was turned down, so that its gain is no sign."""
+        """Tell whether the last step annealed or was rejected, so it cannot show convergence."""
 
     def turned_down(self, better: Params, /) -> Any:
         """Tell whether the M-step went back on an extrapolation that had lowered the objective."""
@@ -95,7 +95,7 @@ def run(
 ) -> tuple[Params, Record]:
     """Run EM from each start, and keep the result with the highest objective.
 
-    `callback` hears of every step, those of the starts too. The `model` of a `Progress`, here, is
+    `callback` is called at every step, initialization included. Here a `Progress.model` holds
     the algorithm's parameters.
     """
     if not (under_jit() or is_traced(algorithm, samples, schedule)):
@@ -109,7 +109,7 @@ def run(
 
 
 @compiled
-def _judge(
+def _test_convergence(
     algorithm: Algorithm, params: Any, better: Any, total: Array, limits: tuple, before: tuple
 ) -> tuple[Array, Array, Array]:
     (count, tol), back = limits, algorithm.turned_down(better)
@@ -129,7 +129,9 @@ def _step(
     total, statistics = algorithm.e_step(samples, params)
     better = algorithm.m_step(samples, params, statistics)
     limits = schedule.count, schedule.tol
-    return better, *_judge(algorithm.steps_alone(), params, better, total, limits, before)
+    return better, *_test_convergence(
+        algorithm.steps_alone(), params, better, total, limits, before
+    )
 
 
 def _restarts(
@@ -151,7 +153,7 @@ def _restarts(
         if progress.model is None or progress.start_step:
             take = Watched(progress, callback)
             progress = take.finished(algorithm.init(samples, progress.restart, take))
-        result = _climb(algorithm, samples, schedule, progress, callback)
+        result = _run_steps(algorithm, samples, schedule, progress, callback)
         finals = np.append(progress.restarts, np.asarray(result[1].log_likelihood)[-1])
         best: Any = progress.best
         if best is None or np.asarray(result[1].objective)[-1] > np.asarray(best[1].objective)[-1]:
@@ -161,7 +163,7 @@ def _restarts(
         progress = blank(finals, best)
 
 
-def _climb(
+def _run_steps(
     algorithm: Algorithm,
     samples: Samples,
     schedule: Schedule,
@@ -213,9 +215,9 @@ def _traced(algorithm: Algorithm, samples: Samples, schedule: Schedule) -> tuple
     if schedule.derivative != "unrolled":
         given = jax.lax.stop_gradient(given)
     if schedule.restarts == 1:
-        params, record = _traced_climb(*given, 0)
+        params, record = _traced_steps(*given, 0)
     else:
-        every = jax.lax.map(partial(_traced_climb, *given), jnp.arange(schedule.restarts))
+        every = jax.lax.map(partial(_traced_steps, *given), jnp.arange(schedule.restarts))
         finals, best = every[1].log_likelihood[:, -1], every[1].objective[:, -1].argmax()
         params, record = jax.tree.map(lambda leaf: leaf[best], every)
         record = record.replace(restarts=finals)
@@ -239,41 +241,41 @@ def _plain_step(inputs: tuple, point: Any) -> tuple[Any, tuple[Array, Array]]:
     return point, (total / count, (total - penalty) / count)
 
 
-class _Climb(NamedTuple):
+class _LoopState(NamedTuple):
     params: Any
     measures: Float[Array, " 2"]  # the log-likelihood and the objective
     converged: Array
     rounds: Array  # one more than the steps, since the last only measures
 
 
-def _traced_climb(
+def _traced_steps(
     algorithm: Algorithm, samples: Samples, schedule: Schedule, restart: int | Array
 ) -> tuple[Any, Record]:
-    """Do as `_climb` does, in JAX. An unrolled backward pass keeps only each step's parameters."""
+    """Do as `_run_steps` does, in JAX. Unrolling keeps only each step's parameters."""
 
-    def unfinished(state: _Climb) -> Array:
+    def unfinished(state: _LoopState) -> Array:
         failed = (state.rounds > 0) & ~jnp.isfinite(state.measures[1])
         return ~(state.converged | failed) & (state.rounds <= schedule.steps)
 
-    def advance(state: _Climb) -> _Climb:
+    def advance(state: _LoopState) -> _LoopState:
         better, *measures, converged = _step(
             algorithm, samples, schedule, state.params, tuple(state.measures)
         )
-        new = _Climb(better, jnp.stack(measures), converged, state.rounds + 1)
+        new = _LoopState(better, jnp.stack(measures), converged, state.rounds + 1)
         going = unfinished(new) | algorithm.turned_down(better)
         return new._replace(params=where(going, better, state.params))
 
     @jax.checkpoint
-    def unrolled(state: _Climb, _: None) -> tuple[_Climb, Array]:
+    def unrolled(state: _LoopState, _: None) -> tuple[_LoopState, Array]:
         state = updated_if(unfinished(state), advance, state)
         return state, state.measures
 
-    def recorded(both: tuple[_Climb, Array]) -> tuple[_Climb, Array]:
+    def recorded(both: tuple[_LoopState, Array]) -> tuple[_LoopState, Array]:
         state, later = advance(both[0]), jnp.arange(schedule.steps + 1) >= both[0].rounds
         return state, jnp.where(later[:, None], state.measures[None], both[1])
 
     params, worst = algorithm.init(samples, restart, unwatched), jnp.full(2, -np.inf, samples.dtype)
-    state = _Climb(params, worst, jnp.array(False), jnp.int32(0))
+    state = _LoopState(params, worst, jnp.array(False), jnp.int32(0))
     if schedule.derivative == "unrolled":
         state, records = scan(unrolled, state, length=schedule.steps + 1)
     else:

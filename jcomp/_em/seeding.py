@@ -1,4 +1,4 @@
-"""Thinning out the seeds of a mixture, of which there are twice as many as are wanted."""
+"""Pruning the seeds of a mixture, of which there are twice as many as are wanted."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ def most_missed(
 ) -> Bool[Array, " c"]:
     """Keep half of the seeds, given what it would cost to drop each of those that are left.
 
-    They go one at a time, since of two twins neither is missed until the other has gone.
+    They go one at a time, since either of two duplicates looks useless while the other is there.
     """
 
     def drop(kept: Bool[Array, " c"]) -> Bool[Array, " c"]:

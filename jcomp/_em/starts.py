@@ -1,4 +1,4 @@
-"""A start that takes many passes, made so that it can be watched, saved and resumed."""
+"""Initialization in many passes, which can be monitored, checkpointed and resumed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Take: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
 
 
 def unwatched(params: Any, step: Callable[[], Any]) -> Any:
-    """Take a step, and tell no one."""
+    """Take a step without reporting it."""
     return step()
 
 

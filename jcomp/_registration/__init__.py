@@ -1,4 +1,4 @@
-"""Registration of movies and spectra whose range of shifts is not known. `tca.register` joins it.
+"""The steps of `tca.register`, for movies and spectra whose range of shifts is not known.
 
 `search` finds shifts of any size in Fourier space, and `refine` makes them exact; both alternate
 `shifts` and `reference`. For spectra, `warps` takes the place of `refine`. Then `components` looks

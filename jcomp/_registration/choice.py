@@ -1,4 +1,4 @@
-"""The choice among models of rising size."""
+"""Model selection by the one-standard-error rule."""
 
 import numpy as np
 from jaxtyping import Float

@@ -1,4 +1,4 @@
-"""What still varies once the frames are registered: its rank, its scores and its pictures."""
+"""Factor analysis of the registered frames: the rank, the scores and the loadings."""
 
 import math
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _MOST = 16  # components that are tried
 _FOLDS, _FEWEST_HELD = 5, 24  # more than one fold is held out only until there are so many frames
 _FEWEST_BINS = 200
 _NEGLIGIBLE = 0.05  # nats a frame
-_DOUBT = 2  # frames of the usual variance that join each pixel's own
+_PRIOR_FRAMES = 2  # the weight of the prior on each pixel's variance
 
 
 class Pictures(NamedTuple):
@@ -138,7 +138,7 @@ def pictures(
     return Pictures(
         scene=scene + change,
         loadings=loadings,
-        variance=(left + _DOUBT * usual) / (count + _DOUBT) + unknown,
+        variance=(left + _PRIOR_FRAMES * usual) / (count + _PRIOR_FRAMES) + unknown,
         before=ratio(sums["before"], sums["measured"]),
         after=(scene + ratio(cross[-2:], squares[-2:]))[:, :, *middle],
     )

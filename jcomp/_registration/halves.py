@@ -17,13 +17,13 @@ _MARGIN = 2  # over the energy that noise is expected to reach
 
 @dataclass(frozen=True)
 class RingCorrelation:
-    """How far the mean of the earlier half of the frames agrees with the later half's.
+    """The Fourier ring correlation (FRC) between the first and second half of the frames.
 
     Attributes:
-        frequencies: Of the rings, in cycles a pixel.
-        correlations: The FRC, less what choosing the frames' poses could have made of noise.
+        frequencies: The rings' spatial frequencies, in cycles per pixel.
+        correlations: The FRC, minus the correlation that registering pure noise would create.
         signal: The energy that the frames share, in units of one frame's noise.
-        chance: What registering pure noise would give for that.
+        chance: The `signal` that registering pure noise would give.
     """
 
     frequencies: Float[np.ndarray, " rings"]
@@ -79,7 +79,7 @@ class RingCorrelation:
         return self.signal <= self.chance
 
     def mean(self, period: float = 2) -> float:
-        """Return the mean over the rings down to a period in pixels, or over all if none is."""
+        """Return the mean FRC of the rings of at least this period in pixels, or else of all."""
         kept = self.frequencies * period <= 1 + 1e-6
         return float(self.correlations.mean(where=kept | ~kept.any()))
 

@@ -1,4 +1,4 @@
-"""The M-step of registration: the scene, the sensor's pattern and the noise, at each frequency.
+"""The M-step of registration: the scene, the fixed pattern and the noise, at each frequency.
 
 A frame's spectrum is  Z = g e M + B + σ ε,  with its gain g and the ramp e = exp(−i k δ) of its
 shift. The noise ε, the scene M and the pattern B are Gaussian, and their spectra are learned. The
@@ -46,7 +46,7 @@ class Totals(PyTree):
 
 
 class Reference(PyTree):
-    """What frames are matched against."""
+    """The Wiener-filtered reference."""
 
     scene: Complex[Array, "c ..."]  # M by least squares, so that a frame can be taken out of it
     pattern: Complex[Array, "c ..."]

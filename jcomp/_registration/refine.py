@@ -1,4 +1,4 @@
-"""Exact steps, in which a frame's edges and gaps are missing data.
+"""Sub-pixel refinement, in which a frame's edges and gaps are missing data.
 
 Each pass moves every frame back by its shift, and takes the scene where the frame shows nothing.
 What is left to find is then small, and the search's own steps find it without bias.

@@ -1,4 +1,4 @@
-"""Warps of traces, such as spectra and chromatograms.
+"""Time warping of traces, such as NMR spectra and chromatograms.
 
 A pass finds each trace's best path against the mean of the others, and takes Gauss–Newton steps
 from it. That leaves a Gaussian likelihood of the displacements, from which `knots` learns their
@@ -31,7 +31,9 @@ _REACH = 1.5, 1 / 32  # times the largest shift, and a share of the axis: how fa
 _USUAL = 5  # times the median shift
 _SMOOTH = 1 / 32, 16  # of the axis, and peak widths: the least length of a gain's correlation
 _UNTRUSTED = 0.1  # of what those explain: a peak whose height changes may change its shape too
-_CLEAR = 3  # times the power of the noise's slope, below which the scene's tells nothing
+_LEAST_SLOPE_POWER = (
+    3  # times the power of the noise's slope, below which the scene's tells nothing
+)
 
 
 class _Template(PyTree):
@@ -238,7 +240,7 @@ def _slope(scene: np.ndarray, noise: np.ndarray, width: int) -> np.ndarray:
 
     slope = np.gradient(scene, axis=1)
     chance = np.median(near(np.gradient(noise, axis=1)), 1, keepdims=True)
-    return slope * (1 - _CLEAR * chance / (near(slope) + 1e-30)).clip(0)
+    return slope * (1 - _LEAST_SLOPE_POWER * chance / (near(slope) + 1e-30)).clip(0)
 
 
 def _linearized(

@@ -1,4 +1,4 @@
-"""Exponential family PCA: the covariance of the signal beneath signal-dependent noise.
+"""Exponential family PCA: covariance estimation and denoising under shot noise.
 
 The method is from Liu, Dobriban and Singer, "ePCA: High Dimensional Exponential Family PCA". Its
 six estimators compose as `scale(heterogenize(shrink(homogenize(debias(sample_covariance(...)))))`,

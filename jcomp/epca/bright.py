@@ -1,9 +1,9 @@
 """Features far brighter than the rest: a hot pixel, a dominant gene.
 
-An eigenvector's error is spread evenly over the whitened features. Back in the data's units, that
+An eigenvector's error is spread evenly over the whitened features. In the data's units, the error
 on a bright feature swamps all the rest, and the published scaling then finds no signal. So such a
-feature goes through the stages dimmed to the others' level, and keeps a loading only where that
-stands clear of the error, as in Leeb, "Matrix Denoising for Weighted Loss Functions and
+feature is scaled down to the others' level for the stages, and keeps its loading only if that is
+significant, as in Leeb, "Matrix Denoising for Weighted Loss Functions and
 Heterogeneous Signals".
 """
 
@@ -26,7 +26,7 @@ def dimmed(
 ) -> tuple[FeatureMoments, Spikes, Float[Array, " p"]]:
     """Return both with the bright features dimmed, and each variance's factor.
 
-    Components that are known to be `real` keep a least variance.
+    Components that are known to be `real` keep a minimum variance.
     """
     live, noise = moments.live, moments.effective_noise
     bright = find_bright(noise)

@@ -1,4 +1,4 @@
-"""What a fit reports beside its model: how much it found, and whether to believe it."""
+"""The diagnostics and the warnings of a fit."""
 
 import math
 from collections.abc import Iterator
@@ -19,24 +19,24 @@ from .._counts.advice import (
 )
 
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
-_WILD = 3  # times the family's noise: a feature that is noisy by itself
-_COARSE = 0.03
-_LOGARITHM = "if it is the logarithm of the mean that has low rank, use jcomp's glm"
+_NOISY_FEATURE = 3  # times the family's noise
+_MAX_ROUNDING = 0.03  # of the noise's variance
+_LOGARITHM = "if the logarithm of the mean has low rank, use jcomp's glm"
 
 
 class Noise(PyTree):
     """How the noise departed from the family's, and what `fit` did about it.
 
     Attributes:
-        equalized: Whether the data was whitened by the next two. If not, they are 1.
-        samples: `(n,)`: each sample's noise, relative to the others'.
-        features: `shape`: each feature's noise, over the family's.
-        level: The features' noise over the family's on the whole, whether equalized or not.
-        theta: For counts, the θ of the negative binomial with that much noise, or 0 if none has.
-        rounding: The whitened eigenvalue that the floating-point type's rounding could give.
-        outliers: How many entries were set aside as missing.
-        outlier_places: `(10, 1 + axes)`: the index of the worst of them, one for each sample at
-            most. The spare rows are -1.
+        equalized: Whether the data was whitened by `samples` and `features`. If not, they are 1.
+        samples: `(n,)`: each sample's noise variance, relative to the other samples'.
+        features: `shape`: each feature's noise variance, relative to the family's.
+        level: The overall noise variance relative to the family's, whether equalized or not.
+        theta: For counts, the θ of a negative binomial with that much noise, or 0 if there is none.
+        rounding: The whitened eigenvalue that rounding errors alone could produce.
+        outliers: The number of entries that were treated as missing.
+        outlier_places: `(10, 1 + axes)`: the indices of the largest outliers, at most one for each
+            sample. Unused rows are -1.
     """
 
     equalized: Bool[Array, "..."]
@@ -50,30 +50,30 @@ class Noise(PyTree):
 
 
 class Info(PyTree):
-    """How a fit went. `warnings` puts whatever is amiss in plain words.
+    """The diagnostics of a fit. `warnings` describes any problems.
 
     Attributes:
         rank: How many components have a variance above 0.
         capped: Whether the search for the rank stopped at `max_rank`.
-        eigenvalues: The top eigenvalues after whitening, where the noise has variance 1. Those
-            under the Marchenko–Pastur edge are approximate.
-        edge: The largest eigenvalue expected of noise. It is worked out from the noise that was
-            found; but with a given rank and nothing to mend, it is Marchenko and Pastur's.
-        explained: `(rank,)`: each component's share of the signal's variance, noise excluded.
+        eigenvalues: The scree plot's eigenvalues, after whitening the noise to variance 1. Those
+            below the Marchenko–Pastur edge are approximate.
+        edge: The largest eigenvalue expected from the measured noise. With a given rank and noise
+            that follows the family, it is the Marchenko–Pastur edge.
+        explained: `(rank,)`: the explained variance ratio, of the signal without its noise.
         squared_cosines: `(rank,)`: each component's expected squared cosine with the true one.
-        dispersion: The variance left outside the components over the family's noise: 1 if the
-            family fits and the rank is enough.
-        dispersion_error: Its standard error if so, as for Gaussian noise.
-        fractional: For a family of counts, the share of non-zero entries that are not whole.
+        dispersion: The residual variance divided by the family's. It is 1 if the family fits and
+            the rank is high enough.
+        dispersion_error: The standard error of `dispersion`, assuming Gaussian noise.
+        fractional: For a family of counts, the fraction of non-zero entries that are not integers.
         converged: Whether the eigensolver reached `tol`.
         residual: Its largest relative residual.
         passes: How many times it multiplied by the data.
         valid: False if the data was outside the family's bounds or infinite, which under `jit`
             cannot raise an error.
-        bright: `shape`: the features so much brighter than the signal that they were treated apart.
-        along_mean: `(rank,)`: for counts without sizes, each direction's squared cosine with the
-            mean, after whitening. It is near 1 for one that measures the samples' totals.
-        noise: A `Noise`; None from `fit_steerable`, which takes the family at its word.
+        bright: `shape`: the features, such as hot pixels, that were scaled down for the fit.
+        along_mean: `(rank,)`: without size factors, each direction's squared cosine with the
+            whitened mean. It is near 1 for a direction that measures the total count.
+        noise: A `Noise`, or None from `fit_steerable`, which does not correct the noise.
     """
 
     rank: Int[Array, "..."]
@@ -96,7 +96,7 @@ class Info(PyTree):
 
     @property
     def warnings(self) -> list[Advice]:
-        """What is amiss, if anything. Outside `jit`, `fit` also issues these as warnings."""
+        """The problems that were found. Outside `jit`, `fit` also issues them as warnings."""
         if np.ndim(self.valid):
             return of_each_fit(self)
         return [
@@ -108,19 +108,19 @@ class Info(PyTree):
 
     def _of_values(self) -> Iterator[Advice]:
         yield from advice_on_values(self.valid, self.fractional)
-        if self.noise is not None and float(self.noise.rounding) > _COARSE:
+        if self.noise is not None and float(self.noise.rounding) > _MAX_ROUNDING:
             yield Advice(
-                f"The values are so large beside their noise that {self.edge.dtype} cannot tell "
-                "weak components from rounding.",
+                f"The values are so large relative to their noise that {self.edge.dtype} rounding "
+                "errors hide weak components.",
                 "fit them in float64, with the environment variable JAX_ENABLE_X64=1",
                 code="low_precision",
             )
         if self.noise is not None and (count := int(self.noise.outliers)):
             places = [row for row in np.asarray(self.noise.outlier_places).tolist() if row[0] >= 0]
             yield Advice(
-                f"Set aside {count:,} {'entry' if count == 1 else 'entries'} far above what the "
-                "components predict, as cosmic rays would be. Counting from 0, with the sample "
-                f"first, the worst are at {', '.join(map(str, places))}.",
+                f"The fit treated {count:,} outlying {'entry' if count == 1 else 'entries'} as "
+                "missing. Such values, far above the prediction, are often cosmic rays. The "
+                f"largest are at {', '.join(map(str, places))} (sample first, counting from 0).",
                 "if they are signal, raise {rank}",
                 code="outliers",
             )
@@ -131,18 +131,18 @@ class Info(PyTree):
         noise = self.noise if self.noise is not None and self.noise.equalized else None
         if noise is not None and (level := float(noise.level)) > _OVERDISPERSED:
             yield self._overdispersed(
-                level, float(noise.theta), "The fit used the noise that it found."
+                level, float(noise.theta), "The fit used the measured noise instead."
             )
         elif noise is None and clear and dispersion > high:
-            yield self._overdispersed(dispersion, 0, "Or else the rank is too low.")
+            yield self._overdispersed(dispersion, 0, "Too low a rank has the same effect.")
         elif clear and dispersion < low:
             yield underdispersed(dispersion)
         if noise is None or float(noise.level) > _OVERDISPERSED:
             return
-        if wild := np.argwhere(np.asarray(noise.features) > _WILD).tolist():
+        if noisy := np.argwhere(np.asarray(noise.features) > _NOISY_FEATURE).tolist():
             yield Advice(
-                f"{len(wild):,} of the features, such as {wild[0]} counting from 0, vary by "
-                "themselves far more than the family allows. The fit took that for noise.",
+                f"{len(noisy):,} of the features, such as {noisy[0]} counting from 0, are far "
+                "noisier than the family allows. The fit gave them less weight.",
                 "if they are faulty, leave them out with {mask}",
                 code="noisy_features",
             )
@@ -164,7 +164,7 @@ class Info(PyTree):
             f"{MISFIT} the data is overdispersed, with {level:.3g} times the family's variance. "
             + outcome,
             *[f"try {{family:{family}}}"] * self._unbounded,
-            "if the samples differ in size, {size_factors:size factors}",
+            "if the samples differ in size, use {size_factors:size factors}",
             _LOGARITHM,
             code="overdispersed",
         )

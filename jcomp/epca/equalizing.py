@@ -33,7 +33,7 @@ from .shrinkage import edge, finite_edge
 from .spectrum import Solver
 
 # The rise in the noise's edge that is left alone. Signal alone gives some, since the noise grows
-# with it. Less is borne where gaps or sizes are known to make the samples' noise differ.
+# with it. Less is tolerated if missing entries or sizes are known to make the noise uneven.
 _TOLERATED, _TOLERATED_IF_EXPECTED = 1.1, 1.02
 _FEWEST_LINES = 16  # with fewer samples or features, noise cannot be told from signal
 _RARE = 5  # deviations of its own feature that an outlier must pass too: flicker is noise
@@ -50,7 +50,7 @@ class NoiseEstimate(PyTree):
     uneven: Bool[Array, ""]  # whether the noise calls for the factors
     sample_weights: Float[Array, " n"]
     feature_noise: Float[Array, " p"]
-    level: Float[Array, ""]  # of the features' noise, wild ones aside
+    level: Float[Array, ""]  # of the features' noise, without outlying ones
     theta: Float[Array, ""]  # of the negative binomial that would give it; 0 if none
     threshold: Float[Array, ""]  # the largest eigenvalue that this noise gives, as now whitened
     understated: Float[Array, " k"]  # by what factor the weights lower each component's variance
@@ -72,24 +72,24 @@ def _conclude(
     left = ResidualSquares.of(moments, values, vectors, rows, columns)
     down, design = left.down, moments.design
     usual = finite_edge(jnp.maximum(moments.live.sum(), 1), moments.count) + moments.rounding
-    verdict, factors = _settled(left, usual)
+    measured, factors = _settled(left, usual)
     possible = (jnp.minimum(moments.count, moments.live.sum()) >= _FEWEST_LINES) & moments.valid
     sized = design.sizing != "none" and not design.noise._proportional
     expected = sized | (down.mean(moments.observed) < 0.95)
     tolerated = jnp.where(expected, _TOLERATED_IF_EXPECTED, _TOLERATED)
 
-    level = down.mean(verdict.expected)
+    level = down.mean(measured.expected)
     declared = safe_divide(down.mean(moments.terms[2]), down.mean(moments.mean**2))
     inverse_theta = declared + safe_divide(level - 1, down.mean(left.brightness))
     return NoiseEstimate(
-        uneven=possible & (verdict.rise > tolerated),
+        uneven=possible & (measured.rise > tolerated),
         sample_weights=_weights(left, factors.sample_noise),
         feature_noise=_feature_factors(factors, moments),
         level=level,
         theta=safe_divide(1, jax.lax.stop_gradient(inverse_theta) * design.noise._discrete),
-        threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * verdict.fallen, 1),
+        threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * measured.measured_rise, 1),
         understated=_understated(left),
-        outlier_test=_outlier_test(*jax.lax.stop_gradient((left, vectors)), verdict),
+        outlier_test=_outlier_test(*jax.lax.stop_gradient((left, vectors)), measured),
     )
 
 
@@ -102,24 +102,24 @@ def _settled(left: ResidualSquares, usual: Float[Array, ""]) -> tuple[NoiseProfi
 
     def again(bulk: Float[Array, ""], last: Bool[Array, ""]) -> tuple[Array, tuple]:
         used = fixed.down.values > usual * jnp.maximum(bulk, 1)
-        return (found := fixed.profile(used, wary=last)).bulk, (used, found)
+        return (found := fixed.profile(used, conservative=last)).bulk, (used, found)
 
     fixed, usual = jax.lax.stop_gradient((left, usual))
     _, (used, trail) = scan(again, jnp.zeros_like(usual), jnp.arange(4) == 3)
-    verdict, factors = (jax.tree.map(itemgetter(i), trail) for i in (-2, -1))
-    return verdict, _derived(left, used[-1], factors)
+    measured, factors = (jax.tree.map(itemgetter(i), trail) for i in (-2, -1))
+    return measured, _derived(left, used[-1], factors)
 
 
 @jax.custom_jvp
 def _derived(left: ResidualSquares, used: Bool[Array, " k"], found: NoiseProfile) -> NoiseProfile:
-    """Return the wary profile with its derivative, which only `grad` has to compile."""
+    """Return the conservative profile with its derivative, which only `grad` has to compile."""
     return found
 
 
 @_derived.defjvp
 def _derived_jvp(primals: tuple, tangents: tuple) -> tuple:
     left, used, _ = primals
-    return jax.jvp(lambda left: left.profile(used, wary=True), (left,), tangents[:1])
+    return jax.jvp(lambda left: left.profile(used, conservative=True), (left,), tangents[:1])
 
 
 def _feature_factors(found: NoiseProfile, moments: FeatureMoments) -> Float[Array, " p"]:
@@ -182,9 +182,9 @@ class Spectrum(PyTree):
     pairs: Eigenpairs
     noise: NoiseEstimate  # around these pairs
     sample_weights: Float[Array, " n"]
-    outlier_test: OutlierTest  # by which entries were set aside
+    outlier_test: OutlierTest  # by which entries were marked as missing
     equalized: Array
-    outlier_limit: Float[Array, ""]  # 0 if no entry was set aside
+    outlier_limit: Float[Array, ""]  # 0 if there was no outlier
     outliers: Int[Array, ""]
     outlier_places: Int[Array, "listed 2"]  # (sample, feature), worst first; -1 for none
 
@@ -208,7 +208,7 @@ def published(
 
 
 def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) -> Spectrum:
-    """Return the published spectrum if its noise is even, and otherwise mend the data in rounds."""
+    """Return the published spectrum if its noise is even, and otherwise correct it in rounds."""
 
     def one_round(before: Spectrum, plan: Any) -> Spectrum:
         weighted, tested, last = plan
@@ -220,7 +220,7 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
         )
         needed = if_needed(found[1], lambda: test, lambda: None)
         residuals, moments = measure(
-            counts.map(_mended, ByRow(rows=weights), needed, keep=True), design
+            counts.map(_corrected, ByRow(rows=weights), needed, keep=True), design
         )
         moments = moments.replace(inflation=inflation)
         pairs = solver.widened.loosened(last).solve(residuals, moments)
@@ -238,12 +238,12 @@ def equalized(counts: Samples, design: Design, first: Spectrum, solver: Solver) 
     return updated_if(first.noise.uneven, rounds, first)
 
 
-def mended_residuals(counts: Samples, spectrum: Spectrum) -> Samples:
+def corrected_residuals(counts: Samples, spectrum: Spectrum) -> Samples:
     """Return the data whose spectrum this is."""
-    mended = counts.map(
-        _mended, ByRow(rows=spectrum.sample_weights), spectrum.outlier_test, keep=True
+    corrected = counts.map(
+        _corrected, ByRow(rows=spectrum.sample_weights), spectrum.outlier_test, keep=True
     )
-    return measure(mended, spectrum.moments.design)[0]
+    return measure(corrected, spectrum.moments.design)[0]
 
 
 @compiled
@@ -258,7 +258,7 @@ def _corrections(
     return weights, inflation, found.outlier_test.replace(limit=limit)
 
 
-def _mended(counts: Counts, weights: Float[Array, " n"], test: OutlierTest | None) -> Counts:
+def _corrected(counts: Counts, weights: Float[Array, " n"], test: OutlierTest | None) -> Counts:
     counts = counts if test is None else without(counts, excesses(counts, test))
     return counts.replace(precisions=weights)
 

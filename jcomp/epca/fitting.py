@@ -20,7 +20,7 @@ from ..families import Family
 from ..linalg import Eigenpairs, block_width
 from .bright import find_bright
 from .diagnostics import Info, Noise
-from .equalizing import Spectrum, equalized, mended_residuals, published
+from .equalizing import Spectrum, corrected_residuals, equalized, published
 from .loading import check_options
 from .model import Model
 from .shrinkage import Shrinker, edge
@@ -28,11 +28,11 @@ from .spectrum import Solver, noise_edge
 from .stages import Estimate, covariance_of, spikes_of
 from .summary import dispersion, summarize
 
-_SPARE = 6  # components beyond the rank, at least, that the noise is measured without
+_SPARE = 6  # the fewest extra components that are removed before the noise is measured
 _FIRST_REACH = 32  # pairs that an automatic rank looks at first: they cost no more than ten
 _MOST_PASSES = 200
 _TOL = {"float32": 1e-3, "float64": 1e-8}
-_SLACK = 9.0  # near the edge, sampling leaves a vector far less sure than the solver does
+_SLACK = 9.0  # near the edge, a vector's sampling error far exceeds the solver's
 
 
 @over_samples
@@ -54,26 +54,25 @@ def fit(
 ) -> tuple[Model, Info]:
     """Estimate the mean and the low-rank covariance of the signal behind noisy counts.
 
-    The counts are whitened by the noise that their mean implies, the top eigenvalues are shrunk
-    as the spiked model prescribes, and the result is taken back to the data's units. With an
-    integer rank it works under `jit`, `vmap` and `grad`.
+    The counts are whitened by the family's noise, the top eigenvalues are shrunk under the spiked
+    covariance model, and the result is transformed back to the data's units. With an integer rank
+    it works under `jit`, `vmap` and `grad`.
 
-    That is the published estimator, and the result wherever the noise follows the family. If the
-    noise is found to differ between samples or features, the data is whitened by what is found, and
-    outlying entries are set aside. `info.noise` says what was done.
+    If the noise follows the family, this is the published estimator. Otherwise the data is
+    whitened by the measured noise, and outliers are treated as missing. `info.noise` records that.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
             dataset, or a function that returns a fresh iterator over batches. NaN is missing.
         family: The noise model, from `jcomp.families`.
-        rank: The number of components; any that are lost in the noise get variance 0. None keeps
-            those above the largest eigenvalue that the noise can give.
+        rank: The number of components. Those below the noise edge get variance 0. None keeps
+            exactly those above it.
         size_factors: `(n,)`: each sample's depth or exposure, on any scale; or `"auto"`, for its
-            total. Samples of size 0 do not count.
+            total. Samples of size 0 are ignored.
         key: Seeds the eigensolver. Without one, the result is deterministic.
-        mask: Of `shape`: False at features to ignore, whatever they hold.
-        weights: `(n,)`: how many samples each one counts for. 0 leaves it out, which lets unequal
-            sets be padded for `vmap`.
+        mask: `shape`: False at the features to ignore.
+        weights: `(n,)`: frequency weights, which should add up to about n. A weight of 0 leaves a
+            sample out, so data sets can be padded to one size for `vmap`.
         shrinker: `"operator"`, `"frobenius"`, `"stein"` or a function: see `shrink_eigenvalues`.
         max_rank: The most components that `rank=None` keeps.
         tol: The eigensolver's relative residual: by default 1e-3 in float32 and 1e-8 in float64,
@@ -110,7 +109,7 @@ def fit(
     wanted, spectrum = min(max_rank + 1, most) if rank is None else rank, None
     if rank is None and wanted > _FIRST_REACH:
         solver = solver_for(_FIRST_REACH)
-        pairs = solver.solve(residuals, moments, gives_up=True)
+        pairs = solver.solve(residuals, moments, stop_early=True)
         if _above(pairs, noise_edge(moments)) < _FIRST_REACH:
             spectrum = spectrum_of(pairs, solver)
     if spectrum is None or _above(spectrum.pairs, spectrum.noise.threshold) >= _FIRST_REACH:
@@ -139,11 +138,11 @@ def equalize(
     mask: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Estimate:
-    """Return the sample covariance as `fit` sees it. The arguments are `fit`'s.
+    """Return the sample covariance with `fit`'s noise corrections. The arguments are `fit`'s.
 
-    It takes the place of `sample_covariance` as the first stage. If the noise that the top
-    components leave differs between samples or features, they are weighed by it, and outlying
-    entries are set aside. The later stages then also treat bright features as `fit` does.
+    Use it instead of `sample_covariance` as the first stage. Samples and features are weighted by
+    their measured noise, and outliers are treated as missing. The later stages then also scale
+    down very bright features, as `fit` does.
 
     Examples:
         >>> import numpy as np
@@ -162,7 +161,7 @@ def equalize(
     check_rank(rank, residuals, moments, key)
     solver = _solver(samples, key, None, _MOST_PASSES, rank)
     spectrum = _spectrum(samples, residuals, moments, solver.solve(residuals, moments), solver)
-    estimate = covariance_of(mended_residuals(samples, spectrum), spectrum.moments)
+    estimate = covariance_of(corrected_residuals(samples, spectrum), spectrum.moments)
     return estimate.replace(_limit=_limit(spectrum, False), _gain=spectrum.noise.understated)
 
 

@@ -1,4 +1,4 @@
-"""What a fitted model says about samples. A sample's result does not depend on its batch."""
+"""Scores and denoising. A sample's result does not depend on the other samples."""
 
 import math
 from collections.abc import Callable
@@ -47,15 +47,15 @@ def scores(
 ) -> Float[Array, "n rank"]:
     """Return each sample's coordinates along the whitened directions, in units of the noise.
 
-    Neighbours and clusters are better found here than along `components`. Each coordinate is the
-    best linear prediction of the signal, so a weak direction or a shallow sample is shrunk.
+    These suit clustering and nearest neighbours better than projections on `components`. Each is
+    the best linear predictor of the signal, so weak directions and shallow samples are shrunk.
 
     Args:
         model: A fitted model.
         counts: `(n, *shape)`, in any form that `fit` takes.
-        size_factors: On the scale of the fit's, or `"auto"`. A fit with automatic ones goes on so.
-        in_sample: Whether these samples were in the fit. The directions lean toward such samples
-            by a factor of 1 + γ/ℓ, which is removed, so that old and new ones share one scale.
+        size_factors: On the scale of the fitted ones, or `"auto"`, the default if the fit used it.
+        in_sample: Whether these samples were in the fit. Overfitting inflates their scores by
+            1 + γ/ℓ. That factor is then removed, so fitted and new samples share one scale.
     """
     return _over_counts(_scores, model, counts, size_factors, in_sample)
 
@@ -77,21 +77,21 @@ def denoise(
     clip: bool = True,
     normalize: bool = False,
 ) -> Float[Array, "n ..."]:
-    """Return the empirical best linear predictor of each sample's signal, and so impute NaNs.
+    """Return the empirical best linear predictor (EBLP) of the signal, which also imputes NaNs.
 
         X̂ = mean + Σ (Σ + noise / s)⁻¹ (Y / s − mean)
         noise = (1 − ridge) · model.noise + ridge · model.noise_level
 
-    Where the family's variance V is not proportional to the mean, noise / s gives way to
-    noise · V(s mean) / (s² V(mean)).
+    Here s is the size factor. If the family's variance V is not proportional to the mean, noise / s
+    is replaced by noise · V(s mean) / (s² V(mean)).
 
     `ridge=0, clip=False` is the published formula.
 
     Args:
         model: A fitted model.
         counts: `(n, *shape)`, in any form that `fit` takes. The result is dense.
-        size_factors: On the scale of the fit's, or `"auto"`. A fit with automatic ones goes on so.
-        ridge: From 0 to 1: keeps the dimmest features, whose mean is least sure, from dominating.
+        size_factors: On the scale of the fitted ones, or `"auto"`, the default if the fit used it.
+        ridge: From 0 to 1. It limits the weight of dim features, whose means are uncertain.
         clip: Keep the result within the family's bounds.
         normalize: Return X̂, for a sample of average size. Otherwise it is s X̂, the expected counts.
     """
@@ -120,7 +120,7 @@ def _denoise(
 
 
 def _prepared(batch: Batch, model: Model, test: OutlierTest | None, automatic: Any) -> Counts:
-    """Set outliers aside, and attach size factors: the totals, if `automatic` is not None."""
+    """Mark outliers as missing, and attach size factors: the totals, if `automatic` is not None."""
     counts = separate(batch, model.mask)
     if test is not None:
         nothing = counts.values.map(jnp.zeros_like)
@@ -141,7 +141,7 @@ def _of_batch(
 
 @partial(compiled, static=1)
 def _outlier_test(model: Model, automatic: bool) -> OutlierTest:
-    """Judge new entries as the fit judged its own."""
+    """Return the fit's outlier test, for new entries."""
     model = jax.lax.stop_gradient(model)
     noise, family = model.noise.ravel(), declared(model.family)
     terms = family._variance_terms(model.mean).reshape(3, -1)

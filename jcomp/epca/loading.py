@@ -1,4 +1,4 @@
-"""The arguments of a fit are checked, and the steerable fit's mask sets the size of its basis."""
+"""Checks of a fit's arguments, and the steerable basis, whose size depends on the mask."""
 
 from functools import partial
 from typing import Any
@@ -56,7 +56,9 @@ def basis_for(
     functions = contract("pki,kij->pkj", radial, vectors)[:, :, None] * waves[..., None]
     capacity = int(parts.sum() * knots if is_traced(mask) else keep.sum(1) @ parts)
     if capacity == 0:
-        raise ValueError("No usable ring fits around the center: check center and mask.")
+        raise ValueError(
+            "No unmasked ring of pixels fits around the center. Check center and mask."
+        )
     return Basis(
         functions=jax.device_put(functions.astype(dtype)),
         sizes=keep.sum(1),

@@ -15,22 +15,22 @@ class Model(PyTree):
     Attributes:
         mean: `shape`.
         components: `(rank, *shape)`: orthonormal, each with its largest entry positive.
-        variances: `(rank,)`: descending; 0 for a component that is lost in the noise.
-        noise_var: `shape`: the family's variance at the mean; 0 for a feature that does not count.
+        variances: `(rank,)`: descending; 0 for a component below the noise edge.
+        noise_var: `shape`: the family's variance at the mean; 0 for a feature that is left out.
         family: The noise model.
         mask: False at the features that are ignored, or None.
         directions: `(rank, *shape)`: the eigenvectors found after whitening, times the noise's
-            deviation. `scores` are coordinates along these.
+            standard deviation. `scores` are coordinates along these.
         spikes: `(rank,)`: each direction's signal variance, in units of the noise.
         gamma: `(rank,)`: the aspect ratio p / n at which each direction was estimated.
         count: How many samples were fitted.
-        size_factors: How the fit was sized: `"none"`, `"given"` or `"auto"`.
+        size_factors: The kind of size factors: `"none"`, `"given"` or `"auto"`.
         size_reference: The mean of the fit's size factors, by which new ones are divided.
-        inflation: `shape`: the noise that the fit found, over the family's; 1 if they agree.
-        noise_level: The mean of `noise` without the bright features, toward which `denoise`'s
-            ridge draws it. None takes the mean of all.
-        outlier_limit: Entries that many deviations above their prediction are taken as missing.
-            It is 0, and sets no limit, unless the fit met such entries.
+        inflation: `shape`: the measured noise divided by the family's; 1 if they agree.
+        noise_level: The mean of `noise` without the bright features, which is the target of
+            `denoise`'s ridge. None takes the mean of all.
+        outlier_limit: Entries this many standard deviations above their prediction are treated as
+            missing. It is 0, for no limit, unless the fit met such entries.
     """
 
     mean: Float[Array, "..."]
@@ -51,7 +51,7 @@ class Model(PyTree):
 
     @property
     def noise(self) -> Float[Array, "..."]:
-        """The variance by which features are weighed: `noise_var` times `inflation`."""
+        """The variance by which features are whitened: `noise_var` times `inflation`."""
         return self.noise_var * self.inflation
 
     @property

@@ -1,4 +1,4 @@
-"""The noise that the top components leave in each sample and each feature, and what it does.
+"""The residual noise of each sample and each feature, and its effect on the edge.
 
 The *lines* of the whitened data are its columns or else its rows. Their noise is in units where the
 family's is 1.
@@ -61,7 +61,7 @@ class Lines(PyTree):
         return self.total(values) / jnp.maximum(self.counts.sum(), 1)
 
     def relative(self, values: Float[Array, " m"]) -> Float[Array, " m"]:
-        """Divide by the average, in which a few wild lines count for little."""
+        """Divide by the average, with outlying lines capped."""
         typical = jnp.exp(self.mean(jnp.log(jnp.maximum(values, 0.1))))
         return safe_divide(values, self.mean(jnp.minimum(values, 10 * typical)))
 
@@ -72,7 +72,7 @@ class Lines(PyTree):
         return matmul(alone * self.counts, self.shares) < 0.5
 
     def noise(
-        self, left: Float[Array, " m"], used: Bool[Array, " k"], wary: Any
+        self, left: Float[Array, " m"], used: Bool[Array, " k"], conservative: Any
     ) -> tuple[Float[Array, " m"], Bool[Array, " m"]]:
         """Return lines' noise, given what the `used` components have `left`; and the lone.
 
@@ -81,7 +81,7 @@ class Lines(PyTree):
         the other lines cannot predict: the inverse of its entry in the precision matrix.
 
         The second is a little too high for a line with much signal, but does not depend on how the
-        line was weighted. If `wary`, it is taken for all, so that weights made from it settle.
+        line was weighted. If `conservative`, all lines use it, so that the weights converge.
         """
         inverses = safe_divide(used, self.values)
         leverage, inverse = matmul(self.shares, jnp.stack([used, inverses], 1)).T
@@ -94,7 +94,7 @@ class Lines(PyTree):
         rest = own**2 / jnp.maximum(left, 1e-3 * outside)
         unpredicted = usual / jnp.maximum(inverse + rest, 1e-30)
         lone = (unpredicted + self.ratio) * inverse > _LONE * leverage
-        noise = jnp.where(lone | wary, unpredicted, left / outside)
+        noise = jnp.where(lone | conservative, unpredicted, left / outside)
         return noise / (1 - used.sum() / self.length), lone
 
     def edge_factor(self, noise: Float[Array, " m"]) -> Float[Array, ""]:
@@ -108,7 +108,7 @@ class Lines(PyTree):
         return (1 / x + terms).min() / (1 + jnp.sqrt(self.ratio)) ** 2
 
     def trend(self, noise: Float[Array, " m"], along: Float[Array, " m"]) -> Float[Array, " m"]:
-        """Fit noise = a + b · along, unmoved by a few wild lines."""
+        """Fit noise = a + b · along, robustly."""
         along = safe_divide(along, self.mean(along))
 
         def improve(fitted: Float[Array, " m"]) -> Float[Array, " m"]:
@@ -122,7 +122,7 @@ class Lines(PyTree):
         return iterate(improve, jnp.ones_like(noise), 8)
 
     def pooled(self, noise: Float[Array, " m"], expected: Array) -> Float[Array, " m"]:
-        """Draw estimates toward what is expected, by as much as chance explains their spread."""
+        """Shrink estimates toward their expected values, by empirical Bayes."""
         errors, excess = self.errors, safe_divide(noise, expected) - 1
         precision = self.counts / (errors + 0.01) ** 2
         spread = safe_divide((precision * (excess**2 - errors)).sum(), precision.sum())
@@ -135,10 +135,10 @@ class NoiseProfile(PyTree):
     """The noise, over the family's, if certain components are taken for signal."""
 
     sample_noise: Float[Array, " n"]  # relative to the other samples'
-    feature_noise: Float[Array, " p"]  # as it fell, chance included
+    feature_noise: Float[Array, " p"]  # as measured, with its sampling error
     expected: Float[Array, " p"]  # of a feature with that mean
     rise: Float[Array, ""]  # of the edge, were the data whitened by the family alone
-    fallen: Float[Array, ""]  # of the edge as it is whitened now, by the noise as it fell
+    measured_rise: Float[Array, ""]  # of the edge as it is whitened now, by the measured noise
     bulk: Float[Array, ""]  # the same, without the lines that make components of their own
 
 
@@ -182,24 +182,24 @@ class ResidualSquares(PyTree):
             brightness=jnp.minimum(ratios, (ratios * ~find_bright(ratios)).max()),  # or one decides
         )
 
-    def profile(self, used: Bool[Array, " k"], wary: Any) -> NoiseProfile:
-        """Measure the noise outside the `used` components. `Lines.noise` explains `wary`."""
+    def profile(self, used: Bool[Array, " k"], conservative: Any) -> NoiseProfile:
+        """Measure the noise outside the `used` components, as `Lines.noise` does."""
         moments, rows, across, down = self.moments, self.rows, self.across, self.down
         put_back, emphasis = 1 - used.astype(down.values.dtype), self.emphasis
         masses = matmul(down.shares.T, emphasis) * put_back[:, None]
         by_row = rows.outside.sums + matmul(rows.squares, masses)
         by_row *= safe_divide(moments.count, emphasis.sum(0))[None]
-        (as_fell, steady), (lone_rows, _) = jax.vmap(across.noise, (1, None, None))(
-            by_row, used, wary
+        (measured, steady), (lone_rows, _) = jax.vmap(across.noise, (1, None, None))(
+            by_row, used, conservative
         )
         by_column = self.columns.sums + matmul(down.shares, put_back * down.values)
-        by_column, lone_columns = down.noise(by_column, used, wary)
+        by_column, lone_columns = down.noise(by_column, used, conservative)
 
         # A whitened feature's noise is partly that of its missing entries, which is not inflated.
         own = safe_divide(moments.effective_noise, moments.noise)
         inflation = moments.inflation + (by_column - 1) * own
         expected = down.trend(inflation, self.brightness)
-        steady, heavy = (across.relative(each / rows.precisions) for each in (steady, as_fell))
+        steady, heavy = (across.relative(each / rows.precisions) for each in (steady, measured))
         sample_noise = across.pooled(steady, jnp.ones_like(steady))
 
         def rise(of_rows: Float[Array, " n"], of_columns: Float[Array, " p"]) -> Float[Array, ""]:
@@ -207,7 +207,7 @@ class ResidualSquares(PyTree):
             return down.edge_factor(of_columns) + down.mean(of_columns) * unevenness
 
         rises = jax.vmap(rise)(
-            jnp.stack([sample_noise, as_fell, jnp.where(lone_rows, 1, as_fell)]),
+            jnp.stack([sample_noise, measured, jnp.where(lone_rows, 1, measured)]),
             jnp.stack(
                 [down.pooled(inflation, expected), by_column, jnp.where(lone_columns, 1, by_column)]
             ),
@@ -217,7 +217,9 @@ class ResidualSquares(PyTree):
             sample_noise=jnp.maximum(sample_noise, heavy - 4 * jnp.sqrt(2 / across.length)),
             feature_noise=inflation,
             expected=expected,
-            **dict(zip(("rise", "fallen", "bulk"), jax.lax.stop_gradient(rises), strict=True)),
+            **dict(
+                zip(("rise", "measured_rise", "bulk"), jax.lax.stop_gradient(rises), strict=True)
+            ),
         )
 
 

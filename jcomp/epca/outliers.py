@@ -14,7 +14,7 @@ _SHADOW = 0.2  # of a sample's worst entry: what is smaller may be an echo of it
 
 
 class OutlierTest(PyTree):
-    """A fit that outliers did not shape, against which entries are judged."""
+    """A robust fit, against which entries are tested."""
 
     mean: Float[Array, " p"]
     vectors: Float[Array, "p k"]  # orthonormal after whitening, or 0

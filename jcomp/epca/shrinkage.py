@@ -1,7 +1,7 @@
 """The spiked covariance model: from a sample eigenvalue to the spike that caused it.
 
 The shrinkers are those of Donoho, Gavish and Johnstone, "Optimal Shrinkage of Eigenvalues in the
-Spiked Covariance Model", less the unit noise.
+Spiked Covariance Model", minus the unit noise.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def edge(gamma: Any) -> Float[Array, "..."]:
 
 
 def finite_edge(features: Any, samples: Any) -> Any:
-    """Return the eigenvalue that Gaussian noise passes once in some 500 fits (Tracy–Widom)."""
+    """Return the eigenvalue that Gaussian noise passes once in about 500 fits (Tracy–Widom)."""
     root_n, root_p = samples**0.5, features**0.5
     width = (root_n + root_p) * (1 / root_n + 1 / root_p) ** (1 / 3)
     return ((root_n + root_p) ** 2 + 3 * width) / samples

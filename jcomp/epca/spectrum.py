@@ -49,14 +49,14 @@ class Solver(PyTree):
         return self.replace(tol=self.tol ** (0.5 + 0.5 * exact))
 
     def solve(
-        self, residuals: Samples, moments: FeatureMoments, gives_up: bool = False
+        self, residuals: Samples, moments: FeatureMoments, stop_early: bool = False
     ) -> Eigenpairs:
         """Return the top eigenpairs of S_h + I."""
         whitener, floor = _scales(moments)
         operator = Whitened(samples=residuals, whitener=whitener)
         limits = {"tol": self.tol, "max_passes": self.max_passes, "floor": floor}
         return top_eigenpairs(
-            operator, self.start, self.rank, slack=self.slack, gives_up=gives_up, **limits
+            operator, self.start, self.rank, slack=self.slack, stop_early=stop_early, **limits
         )
 
 

@@ -1,4 +1,4 @@
-"""The six covariance estimators of the slides, each a pure function of the one before."""
+"""The paper's six covariance estimators, each a pure function of the one before."""
 
 import math
 from functools import partial
@@ -128,7 +128,7 @@ def shrink(estimate: Estimate, rank: int, *, shrinker: Shrinker = "operator") ->
     """Return η(S_h): the top `rank` eigenvalues shrunk by `shrink_eigenvalues`, and the rest 0."""
     _expect(estimate, "homogenize")
     if checks.whole("rank", rank, 1) > len(estimate.mean):
-        raise ValueError(f"rank is {rank}, but there are only {len(estimate.mean)} features.")
+        raise ValueError(f"rank is {rank}, but must be at most the {len(estimate.mean)} features.")
     values, vectors = eigh(estimate.matrix + jnp.diag(estimate._moments.live))
     moments = estimate._moments
     values, vectors = values[:rank], vectors[:, :rank]
@@ -164,8 +164,8 @@ def from_spikes(moments: FeatureMoments, spikes: Spikes, dimming: Any = None) ->
 def heterogenize(estimate: Estimate) -> Estimate:
     """Return S_he = D^½ η(S_h) D^½, back in the data's units.
 
-    Each component has its largest entry positive. One whose spike is lost in the noise gets
-    variance 0 and an arbitrary unit vector on the live features, orthogonal to the rest.
+    Each component has its largest entry positive. One below the noise edge gets variance 0 and
+    an arbitrary unit vector on the features in use, orthogonal to the rest.
     """
     _expect(estimate, "shrink")
     spikes = estimate._spikes
@@ -196,7 +196,7 @@ def diagonalize(
 
 @jax.jit
 def scale(estimate: Estimate) -> Estimate:
-    """Return S_s: each eigenvalue less the noise that heterogenizing brought into it, over c².
+    """Return S_s, whose eigenvalues are corrected for the bias that heterogenizing adds.
 
     The published rule pairs the i-th component with the i-th spike. Heterogenizing can reorder and
     mix the spikes, so here each component takes its own share of every spike.

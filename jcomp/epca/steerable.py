@@ -112,7 +112,7 @@ def fit_steerable(
         family: The noise model.
         rank: The number of components. None keeps those above the noise of their own block.
         center: The axis of rotation as (row, column) indices; by default the middle of the image.
-        max_frequency: The highest angular frequency k, in cycles a turn.
+        max_frequency: The highest angular frequency k, in cycles per revolution.
         spacing: The distance between radial functions, in pixels.
         size_factors: As in `fit`.
         mask: False at pixels to ignore. Exact for a round beam stop; a few dead pixels do no harm.
@@ -140,7 +140,7 @@ def fit_steerable(
     if rank is None:
         check_rank(rank, samples, moments)
     elif rank > (most := basis.capacity):
-        raise ValueError(f"rank is {rank}, but the basis has only {most} functions.")
+        raise ValueError(f"rank is {rank}, but the basis has only {most} functions. Lower it.")
     blocks = samples.sum(_block_covariances, moments, basis)
     model, info = _select(moments, basis, blocks, rank, max_rank, shrinker)
     checks.announce(info)

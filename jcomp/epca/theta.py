@@ -30,14 +30,14 @@ def estimate_theta(
     mask: ArrayLike | None = None,
     **options: Any,
 ) -> Float[Array, ""]:
-    """Estimate θ for `families.NegativeBinomial`, from the variance that the components leave.
+    """Estimate θ for `families.NegativeBinomial`, from the residual variance.
 
     This is a method of moments: the variance outside the top components is regressed on
     μ + μ² / θ across features, and the data is whitened again with the new θ, a few times over.
 
     Args:
         counts: As in `fit`.
-        rank: At least the signal's rank: signal that is left over passes for noise.
+        rank: At least the signal's rank, since any remaining signal is taken for noise.
         size_factors: As in `fit`.
         mask: As in `fit`.
         **options: `batch_size` and `mesh`, as in `fit`.

@@ -1,6 +1,6 @@
-"""Counts whose logarithm is of low rank, with covariates, seen through an unknown pose.
+"""Log-linear PCA of counts (GLM-PCA), with batch correction, covariates and unknown poses.
 
-It joins the other two methods: the noise is ePCA's, and the poses and clusters are TCA's.
+It combines ePCA's noise models with TCA's poses and clusters.
 """
 
 from .._em import Progress

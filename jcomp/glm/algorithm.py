@@ -46,7 +46,7 @@ class Algorithm(PyTree):
     accelerate: bool = static()
 
     def init(self, samples: Samples, restart: Any, take: Take) -> State:
-        """Make a start. If the rank is open, drop the components that do not earn their place."""
+        """Initialize. If the rank is automatic, drop the components that do not raise the ELBO."""
         model, rank, mixed = self.model, self.rank, self.centers > 0
         if self.start is not None:
             state = advance(samples, model, continued(samples, model, self.start, self.learn_theta))
@@ -71,11 +71,11 @@ class Algorithm(PyTree):
         return state.total, None
 
     def m_step(self, samples: Samples, state: State, statistics: None) -> State:
-        """Make a round."""
+        """Take one iteration."""
         return advance(samples, self.model, state)
 
     def penalty(self, state: State) -> Float[Array, ""]:
-        """Read what the features' priors cost."""
+        """Return the penalty of the features' priors."""
         return state.penalty
 
     def searching(self, state: State) -> Bool[Array, ""]:
@@ -83,7 +83,7 @@ class Algorithm(PyTree):
         return (state.rejections > 0) & (state.rejections < _PATIENCE)
 
     def turned_down(self, state: State) -> bool:
-        """Say no: a state holds only parameters that were accepted."""
+        """Return False: a state holds only parameters that were accepted."""
         return False
 
     def steps_alone(self) -> "Algorithm":
@@ -109,7 +109,7 @@ _history = compiled(with_history)
 
 
 class Findings(NamedTuple):
-    """What loading has found, for the diagnostics."""
+    """The diagnostics from loading the counts."""
 
     moments: FeatureMoments
     faulty: Array

@@ -31,7 +31,7 @@ def check_start(start: Model, template: Model, rank: int | None, clusters: int) 
     if found != needed:
         raise ValueError(
             f"start has (rank, clusters, latent shape, covariates) = {found}, but the fit has "
-            f"{needed}."
+            f"{needed}. Use the options of the earlier fit, or leave out start."
         )
 
 

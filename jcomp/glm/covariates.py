@@ -44,16 +44,20 @@ def encoded(covariates: Any, coding: Coding | None) -> Any:
         table = dict(zip(names, table.values(), strict=True))
     if absent := [name for name in names if name not in table]:
         raise ValueError(
-            f"The model needs the covariates {names}, but {absent[0]!r} is not among {list(table)}."
+            f"The model needs the covariates {names}, but {absent[0]!r} is not among "
+            f"{list(table)}. Add it."
         )
     parts = [_columns(name, table[name], levels, slope) for name, levels, slope in coding]
     if len({len(part) for part in parts}) > 1:
-        raise ValueError(f"The covariates {names} differ in length: {list(map(len, parts))}.")
+        raise ValueError(
+            f"The covariates {names} differ in length: {list(map(len, parts))}. Give one value of "
+            "each for every sample."
+        )
     return np.hstack(parts, dtype=float)
 
 
 def too_many_values(covariates: Any, coding: Coding | None) -> bool:
-    """Tell whole numbers that repeat as labels do, but have only a slope, for they are so many."""
+    """Tell whether integers repeat as labels do, but have too many values for an effect each."""
     table = _table(covariates) if coding else {}
     return any(_whole(x) and MOST_VALUES < len(np.unique(x)) <= len(x) / 2 for x in table.values())
 
@@ -63,7 +67,7 @@ def encode_labels(
 ) -> tuple[Bool[np.ndarray, "n levels"], tuple[str, ...]]:
     """Return `(n,)` labels as the indicator columns that `fit` makes of them, and their levels.
 
-    `fit` takes an array of booleans for labels, also under `jit` and across processes. For new
+    `fit` treats an array of booleans as labels, also under `jit` and across processes. For new
     samples, give the `levels` that the fitted ones had.
     """
     values = np.asarray(values)
@@ -173,7 +177,7 @@ def _numbers(values: Any, name: str = "covariates") -> Any:
             values = np.asarray(values)
             values = values if values.dtype == bool else values.astype(float)
         except (TypeError, ValueError):
-            raise ValueError(f"There is text in {name}, where the model has numbers.") from None
+            raise ValueError(f"There is text in {name}. Pass numbers, as in the fit.") from None
     checks.shaped(values, (None, None), "An array of covariates must be (n, c) numbers")
     checks.in_range(name, values)
     return values

@@ -1,4 +1,4 @@
-"""What a fit reports beside its model: what it found, and whether to believe it."""
+"""The diagnostics and the warnings of a fit."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,28 +38,28 @@ _FAINT = 2  # times the prior's, for the mean probability of the best pose
 
 
 class Survey(PyTree):
-    """What the fit found in the counts, and in its own result.
+    """The measurements behind the warnings.
 
     Attributes:
-        match: The fitted samples' `Match`, with their scores, which spares a pass over them.
-        rank: How many components raise the evidence.
+        match: The fitted samples' `Match`, including their scores.
+        rank: The number of components that raise the ELBO.
         capped: Whether the search for the rank stopped at `max_rank`.
-        dispersion: The variance that the model leaves, over the family's: 1 if the family fits
-            and the rank is enough.
-        dispersion_error: Its standard error if so.
-        fractional: The share of non-zero entries that are not whole.
-        faulty: `shape`: the features that were left out as stuck, hot, dead or overwhelming.
-        outliers: How many counts lie beyond `model.outlier_limit`, and so had less weight.
-        along_mean: `(rank,)`: without sizes, each component's squared cosine with a change of all
-            the log rates alike; or None.
-        empty: `(clusters,)`: those that have one sample at most.
-        faint: Whether the frames say next to nothing of their poses.
-        piled_shifts: The share of frames with the largest shift allowed, if they pile up there.
+        dispersion: The residual variance divided by the family's. It is 1 if the family fits and
+            the rank is high enough.
+        dispersion_error: The standard error of `dispersion`.
+        fractional: The fraction of non-zero entries that are not integers.
+        faulty: `shape`: the features that were left out as stuck, hot or dead.
+        outliers: The number of counts beyond `model.outlier_limit`, which got less weight.
+        along_mean: `(rank,)`: without size factors, each component's squared cosine with an equal
+            change of all log rates; or None.
+        empty: `(clusters,)`: the clusters with at most one sample.
+        faint: Whether the frames carry almost no information about their poses.
+        piled_shifts: The fraction of frames at the largest shift allowed, if they pile up there.
         piled_angles: The same for the angles.
-        stops: Whether the fit was to stop on converging.
-        poisson: Whether the noise was Poisson.
+        stops: Whether `tol` was above 0, so that the fit could converge.
+        poisson: Whether the family was Poisson.
         posed: Whether there were poses or clusters.
-        numbered: Whether whole numbers had too many values for each to get an effect.
+        numbered: Whether an integer covariate had too many values for each to get an effect.
     """
 
     match: Match
@@ -82,14 +82,14 @@ class Survey(PyTree):
 
 
 class Info(Record):
-    """How a fit went. `warnings` puts whatever is amiss in plain words.
+    """The diagnostics of a fit. `warnings` describes any problems.
 
     Attributes:
         log_likelihood: `(steps,)`: the mean of the samples' ELBOs after each step. Once the fit
             has converged, the last value repeats.
-        objective: The same, less what the features' priors cost. It never falls.
+        objective: The same, minus the priors' penalty. It never falls.
         converged: Whether a step raised the objective by less than `tol`.
-        steps: How many steps were taken after the start.
+        steps: How many steps were taken after initialization.
         restarts: The final log-likelihood of each restart.
         valid: False if the data was outside the family's bounds, or infinite, which under `jit`
             cannot raise an error.
@@ -100,7 +100,7 @@ class Info(Record):
 
     @property
     def warnings(self) -> list[Advice]:
-        """What is amiss, if anything. Outside `jit`, `fit` also issues these as warnings."""
+        """The problems that were found. Outside `jit`, `fit` also issues them as warnings."""
         if np.ndim(self.valid):
             return of_each_fit(self)
         if (survey := jax.device_get(self.survey)) is None:
@@ -115,16 +115,16 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
     yield from advice_on_totals(survey.along_mean)
     if faulty := np.argwhere(survey.faulty).tolist():
         yield Advice(
-            "Left out features that are stuck, dead, or far brighter than the rest and unsteady: "
+            "The fit left out features that are stuck, dead or hot (far brighter than the rest): "
             f"{listed(faulty)}.",
-            "if they are faulty, say so with {mask}",
+            "if they are faulty, exclude them with {mask}",
             code="faulty_features",
         )
     dispersion, (low, high) = float(survey.dispersion), DISPERSION_RANGE
     if abs(dispersion - 1) > 4 * survey.dispersion_error and dispersion > high:
         yield Advice(
             f"{MISFIT} the data is overdispersed, with {dispersion:.3g} times the family's "
-            "variance, so some components may be noise. Or else the rank is too low.",
+            "variance, so some components may be noise. Too low a rank has the same effect.",
             *["try {family:the negative binomial, NegativeBinomial()}"]
             * (survey.poisson and not survey.posed),
             "raise {rank}",
@@ -148,7 +148,7 @@ def _of_labels(survey: Survey) -> Iterator[Advice]:
 def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
     if survey.faint:
         yield Advice(
-            "The frames say next to nothing of their poses, so the reported ones are guesses.",
+            "The frames have too little signal to register, so the reported poses are unreliable.",
             "sum neighbouring frames",
             "add frames",
             code="uncertain_poses",
@@ -160,10 +160,10 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
     yield from info._of_ending(survey.stops, survey.empty)
 
 
-def surveyed(
+def diagnosed(
     samples: Samples, model: Model, rows: Rows, poses: tuple, elbo_gain: Array, **known: Any
 ) -> tuple[Model, Survey]:
-    """Give a model its components, measure what it leaves, and draw conclusions."""
+    """Give a model its components, and compute the diagnostics from its residuals."""
     sums = samples.sum(_residuals, *jax.lax.stop_gradient((model, ByRow(rows=rows))))
     model, match, found = _finished(model, rows, poses, elbo_gain, sums)
     poisson, posed = isinstance(model.family, families.Poisson), model.transforms is not None

@@ -1,4 +1,4 @@
-"""The samples' posteriors given the features, with poses or without: an `Elbo` says which."""
+"""The variational E-step, with or without poses, through the `Elbo` interface."""
 
 import abc
 from typing import Any, Self

@@ -19,7 +19,7 @@ from ..families import Family
 from ..transforms import Transforms
 from .algorithm import Algorithm, prepare, pruned
 from .covariates import too_many_values
-from .diagnostics import Info, surveyed
+from .diagnostics import Info, diagnosed
 from .inference import solve
 from .model import Model
 from .readout import draft_of, model_of
@@ -52,11 +52,10 @@ def fit(
     checkpoint: Callable[[Progress], object] | None = None,
     resume: Progress | None = None,
 ) -> tuple[Model, Info]:
-    """Find the components of the logarithm of counts' rates and, if need be, each sample's pose.
+    """Find the components of the log rates of counts and, optionally, each sample's pose.
 
-    Maximizes the ELBO, a lower bound on the `Model`'s likelihood, which never falls. It is
-    `init`, and then `e_step` and `m_step` in turn. With an integer rank it works under `jit`,
-    `vmap` and `grad`.
+    It maximizes the ELBO by variational EM: `init`, then `e_step` and `m_step` in turn. With an
+    integer rank it works under `jit`, `vmap` and `grad`.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
@@ -65,36 +64,36 @@ def fit(
         family: `Poisson()`, `Binomial(trials)` or `NegativeBinomial(theta)`, whose theta is learned
             if left out; or one of your own, which is fitted by its quasi-likelihood. With
             poses or clusters, `Poisson()`.
-        rank: The number of components; any that the data cannot support fade to 0. None keeps
-            those that raise the evidence.
+        rank: The number of components. Those that the data does not support shrink to 0. None
+            keeps those that raise the ELBO.
         transforms: The transformations that the samples may have undergone. Each sample's flux
             is then unknown too, and the latent images get a smoothness prior, which is learned.
         clusters: Fit a mixture of this many models.
         size_factors: `"auto"` infers each sample's depth or exposure, unless the family has an
             upper bound. Or `(n,)` known ones, on any scale; or None, for samples of one size.
-            Samples of size 0 do not count.
-        covariates: What is known of the samples. Its effect on each feature is fitted, and kept out
-            of the scores. `(n,)` labels, such as batches; `(n, c)` numbers; or a dict or data frame
-            with columns of either kind. Whole numbers that are not in such an array may be donors
-            or ages, and get a slope as well as an effect for each value.
-        mask: Of `shape`: False at features to ignore, whatever they hold.
-        weights: `(n,)`: how many samples each one counts for. 0 leaves it out, which lets unequal
-            sets be padded for `vmap`.
-        key: Randomizes the start. Without one, the result is deterministic.
+            Samples of size 0 are ignored.
+        covariates: Batches and other covariates, whose effects are fitted and kept out of the
+            scores: `(n,)` labels, `(n, c)` numbers, or a dict or data frame with columns of either
+            kind. Integers outside an `(n, c)` array may be donors or ages, so they get both a slope
+            and a random effect for each value.
+        mask: `shape`: False at the features to ignore.
+        weights: `(n,)`: frequency weights. A weight of 0 leaves a sample out, so data sets can be
+            padded to one size for `vmap`.
+        key: Randomizes the initialization. Without one, the result is deterministic.
         start: A model to continue from, on these counts or others of the same features.
         max_rank: The most components that `rank=None` keeps: by default 30, or 6 with poses.
-        steps: The most steps to take after the start. By default there are up to 200 accelerated
-            ones, and derivatives are those of the fixed point. If it is given, the steps are plain,
-            and are differentiated one by one.
-        tol: Stop once a step gains less than this, in nats for each entry that is not 0. With 0,
-            take all the steps, as if `steps` were given.
+        steps: The maximum number of steps after initialization. By default there are up to 200 with
+            Anderson acceleration, and the fixed point is differentiated implicitly. If it is given,
+            the steps are not accelerated, and are unrolled for differentiation.
+        tol: Stop once a step gains fewer nats than this per non-zero entry. With 0, take all the
+            steps, as if `steps` were given.
         restarts: With poses or clusters, fit from this many starts and keep the best.
         batch_size: Read an array this many samples at a time, as a stream.
         mesh: Split the samples over these devices. If they span processes, each process passes
             its own samples.
         callback: Called with a `Progress` after each step.
-        checkpoint: The same, but also after each of the steps that make a start, when there is no
-            objective yet. This is the one with which to save a long fit.
+        checkpoint: Like `callback`, but also called during initialization, when there is no
+            objective yet. Use it to save a long fit.
         resume: A `Progress` from an interrupted call with the same arguments.
 
     Returns:
@@ -144,7 +143,7 @@ def fit(
     rows, poses = samples.collect(
         solve, model, None, ByRow(rows=last.rows) if warm else None, padded=True
     )
-    model, found = surveyed(
+    model, found = diagnosed(
         samples,
         model,
         rows,
@@ -167,7 +166,7 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int, rows: int) -
     _em.check_progress(resume, steps)
     was, now = resume.model, algorithm.model
     if not isinstance(was, Model) or was.state is None:
-        raise ValueError(Advice("{resume} does not come from glm.fit."))
+        raise ValueError(Advice("{resume} does not come from glm.fit.", "start a new fit"))
 
     def form(model: Model) -> tuple:
         poses = model.transforms and len(model.transforms)
@@ -178,5 +177,5 @@ def _for_driver(resume: Progress, algorithm: Algorithm, steps: int, rows: int) -
     if form(was) != form(now) or not resume.start_step and sizes != (True, algorithm.clusters):
         raise ValueError(OTHER_OPTIONS)
     if not np.allclose(was.average, now.average, 1e-3, 0):
-        raise ValueError(Advice("{resume} comes from other counts."))
+        raise ValueError(Advice("{resume} comes from other counts.", "use the same ones"))
     return _em.translated(resume, lambda model: with_length(model.state, rows), lambda info: info)

@@ -36,7 +36,7 @@ def sample(
         n: How many samples.
         key: A JAX random key, or a seed.
         size_factors: `(n,)`, on the scale of the fit's. By default all are of average size.
-        covariates: Of the kind that the fit had. By default all are at its mean.
+        covariates: The samples' covariates. By default they are at their mean in the fit.
         noise: Draw counts. Otherwise return their expectation.
         transform: Draw a pose and a flux, if the model has them. Otherwise the images are latent.
     """
@@ -48,7 +48,7 @@ def sample(
     numbers = None if covariates is None else encoded_for(model, covariates)
     for name, given in ("size factors", sizes), ("covariates", numbers):
         if given is not None and len(given) != n:
-            raise ValueError(f"There are {n} samples but {len(given)} {name}.")
+            raise ValueError(f"There are {n} samples but {len(given)} {name}. Give one for each.")
     return _sample(model, checks.random_key(key), sizes, numbers, n, noise, transform)
 
 

@@ -1,4 +1,4 @@
-"""What a fitted model says about samples. A sample's result does not depend on its batch."""
+"""Scores, poses and denoising. A sample's result does not depend on the other samples."""
 
 from typing import Any
 
@@ -29,15 +29,15 @@ class Match(PoseMatch):
     """Each sample's most likely cluster and pose; 0 where the model has none.
 
     Attributes:
-        index: `(n,)`: the transformation's place in the set.
+        index: `(n,)`: the transformation's index in the set.
         probability: `(n,)`: its posterior probability, jointly with the cluster's.
         cluster: `(n,)`: the cluster.
         factors: `(n, rank)`: the `scores` in that cluster.
         offsets: `(n, axes)`: its shift in pixels.
         angles: `(n,)`: its rotation in degrees.
-        params: Its `params`, if the set is a function's; or None.
-        rotations: `(n, 3, 3)`: its rotation, if the set is of `slices`; or None.
-        sizes: `(n,)`: the sample's size or flux, where an average one has about 1.
+        params: Its `params`, if the set comes from `from_function`; or None.
+        rotations: `(n, 3, 3)`: its rotation, if the set comes from `slices`; or None.
+        sizes: `(n,)`: the sample's size factor or flux, which is about 1 on average.
     """
 
     sizes: Float[Array, "..."]
@@ -52,8 +52,8 @@ def match(
     Args:
         model: A fitted model.
         counts: `(n, *shape)`, in any form that `fit` takes.
-        size_factors: On the scale of the fit's, or `"auto"`. A fit with automatic ones goes on so.
-        covariates: Of the kind that the fit had, if it had any.
+        size_factors: On the scale of the fitted ones, or `"auto"`, the default if the fit used it.
+        covariates: These samples' covariates, if the fit had any.
     """
     model, samples, rows, poses = _inferred(model, counts, size_factors, covariates)
     return first_rows(match_of(model, rows, poses), samples.counted())
@@ -70,17 +70,17 @@ def scores(
 ) -> Float[Array, "n rank"]:
     """Return each sample's coordinates along `model.components`.
 
-    They are free of the covariates and of the size. The distance between two samples is that
-    between their log rates, in which a feature with mean μ has the weight μ / (1 + μ).
+    Batch effects, other covariates and size factors are removed. The distance between two samples
+    is that between their log rates, with the weight μ / (1 + μ) for a feature of mean μ.
 
     Args:
         model: A fitted model.
         counts: As in `match`.
         size_factors: As in `match`.
         covariates: As in `match`.
-        in_sample: Say that these are the fitted samples, to put them on the scale of new ones.
-            With many features, their own noise is in the loadings, and inflates their scores.
-            With poses or clusters it changes nothing.
+        in_sample: Whether these samples were in the fit. With many features, overfitting inflates
+            their scores, and this puts them on the scale of new samples. It has no effect with
+            poses or clusters.
     """
     model, samples, rows, poses = _inferred(model, counts, size_factors, covariates, in_sample)
     return first_rows(match_of(model, rows, poses).factors, samples.counted())
@@ -98,7 +98,7 @@ def predict(
 def log_prob(
     model: Model, counts: Data, *, size_factors: Sizes = None, covariates: Any = None
 ) -> Float[Array, " n"]:
-    """Return a lower bound on each sample's log-probability. The arguments are `match`'s.
+    """Return each sample's ELBO, a lower bound on its log-likelihood. See `match` for arguments.
 
     It covers the observed entries of `model.used`, and integrates out an automatic size or a flux.
     At rank 0 it is exact, unless the size is automatic or covariates meet interpolated poses.
@@ -116,7 +116,7 @@ def denoise(
     covariates: Any = None,
     normalize: bool = False,
 ) -> Float[Array, "n ..."]:
-    """Return the posterior mean of the expected counts, dense, and so impute NaNs.
+    """Return the posterior mean of the expected counts as a dense array, with NaNs imputed.
 
     It averages over the factors, and any clusters and poses. Without poses, a feature that the fit
     left out as faulty comes back as it was measured.
@@ -141,10 +141,9 @@ def align(
     covariates: Any = None,
     crop: bool = False,
 ) -> Float[Array, "n ..."]:
-    """Return the counts in the latent frame, with their most likely pose undone.
+    """Return the registered counts, with each frame's most likely pose undone.
 
-    Latent pixels that a frame does not show, or shows through the mask or a NaN, take
-    the expected counts.
+    Pixels that are out of view, masked or missing are filled with the expected counts.
 
     Args:
         model: A model with transformations.

@@ -1,4 +1,4 @@
-"""The start without poses: the principal components of log(1 + counts / size).
+"""Initialization without poses: the principal components of log(1 + counts / size).
 
 On that scale, and clipped, no single entry can make a component. The covariates are regressed out,
 and so is the direction of the size if that is to be inferred.
@@ -40,7 +40,7 @@ _TRIAL_STEPS = 12  # more, before components are dropped or the mixture is seede
 
 
 class Options(NamedTuple):
-    """What is asked of a start."""
+    """The options of the initialization."""
 
     rank: int
     learn_theta: bool

@@ -1,7 +1,7 @@
-"""The start with poses: latent images of rank 0, then the components, and all along their prior.
+"""Initialization with poses: latent images of rank 0, then the components, with a learned prior.
 
-With one seed a cluster, two often fall in the same class. So there are twice as many, and after
-each round the half that is least missed gives way to twins of the others, which EM may part.
+With one seed per cluster, two often fall in the same class. So there are twice as many, and after
+each round the least useful half is dropped and the others are split in two.
 
 Off center, an image cannot reach the frames at one end of the set, and a sharp one would grow a
 second copy of itself for them. So the poses are annealed as TCA's are, and the image is centered
@@ -81,7 +81,7 @@ def from_frames(
 
     def renewed(state: State, step: Any) -> State:
         due, state = (step > 0) & (step % _STEPS == 0), recentered(state, step)
-        return branch(due, lambda: _twinned(model, state, key, step), lambda: state)
+        return branch(due, lambda: _split(model, state, key, step), lambda: state)
 
     def refreshed(state: State, step: Any) -> State:
         def afresh() -> State:
@@ -129,7 +129,7 @@ def _frames(counts: Counts, numbers: Int[Array, " c"]) -> Float[Array, "p c"]:
 
 @compiled
 def _blends(model: Model, frames: Float[Array, "p c"]) -> Float[Array, "m c"]:
-    """Blend each frame with the average, by how much it has to say, and undo the middle pose."""
+    """Shrink each frame toward the average, by its signal-to-noise, and undo the middle pose."""
     assert model.transforms is not None
     used = model.used.reshape(-1, 1)
     average, frames = model.average.reshape(-1, 1) * used, frames * used
@@ -210,7 +210,7 @@ def _jitter(model: Model, key: Array, shape: tuple[int, ...]) -> Array:
 
 
 @compiled
-def _twinned(model: Model, state: State, key: Array, step: Any) -> State:
+def _split(model: Model, state: State, key: Array, step: Any) -> State:
     state = _subset(state, jnp.tile(_most_missed(state), 2))
     basis = state.params.basis
     noise = _jitter(model, jax.random.fold_in(key, step), basis.shape[:2])

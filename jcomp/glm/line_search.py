@@ -1,4 +1,4 @@
-"""Backtracking, for each sample's step and for the features' alike.
+"""Backtracking line search, for each sample's step and for the features' alike.
 
 The step size is carried from one try to the next. It doubles, up to a whole Newton step, after a
 try that is accepted, and falls to a quarter after one that is not.

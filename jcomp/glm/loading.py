@@ -1,4 +1,4 @@
-"""Arguments and counts on their way into a fit or a fitted model."""
+"""Load and check the counts and the arguments, for a fit or for inference."""
 
 import math
 from functools import partial
@@ -25,14 +25,14 @@ from .covariates import Coding, coding_of, encoded, groups_of
 from .logarithms import LogMoments, log_sums
 from .model import Model, check_model
 from .outliers import faulty_features
-from .sizes import guessed
+from .sizes import with_initial_sizes
 
 _FIRST_THETA = 10.0
 POSITIONAL = "samples' factors"  # which are kept from pass to pass
 
 
 def learns_theta(family: Any) -> bool:
-    """Tell a negative binomial whose θ was left out."""
+    """Tell whether this is a negative binomial whose θ was left out."""
     return isinstance(family, families.NegativeBinomial) and family.theta is None
 
 
@@ -66,7 +66,7 @@ def pose_problem(
         and (mesh := loading.get("mesh")) is not None
         and mesh.is_multi_process
     ):
-        cause = "Each process would find labels of its own."
+        cause = "Each process would encode its labels differently."
         raise ValueError(Advice(cause, "pass {covariates} as the same columns of booleans in each"))
     loading |= {"shape": transforms and transforms.shape, "positional": POSITIONAL}
     samples, design = read(counts, family, size_factors, mask, covariates=numbers, **loading)
@@ -74,10 +74,12 @@ def pose_problem(
         transforms = shifts(samples.shape, 0)
     moments = measure_means(samples, design)
     if not is_traced(moments) and not np.asarray(moments.noise_var).any():
-        raise ValueError("No feature varies, so there is nothing to fit.")
+        raise ValueError(
+            "No feature varies, so there is nothing to fit. Check the counts and mask."
+        )
     if not is_traced(moments) and np.asarray(moments.mean).min() < 0:
         raise ValueError(
-            "A feature's mean is negative, and has no logarithm. ePCA takes such data."
+            "A feature's mean is negative, so it has no logarithm. Use ePCA for such data."
         )
     if transforms is not None:
         transforms = laid_out(transforms, choose(transforms, None, None))
@@ -121,7 +123,7 @@ def _check_family(family: Any, posed: bool) -> None:
     if isinstance(family, families.Gaussian):
         raise ValueError(
             "glm fits the logarithm of a positive mean, so its family must be one such as "
-            f"families.Poisson(), not {family!r}. ePCA takes any."
+            f"families.Poisson(), not {family!r}. Use ePCA for Gaussian noise."
         )
     if posed and not isinstance(family, families.Poisson):
         cause = "With poses or clusters, the counts must be Poisson."
@@ -202,7 +204,7 @@ def prepared(counts: Counts, model: Model) -> Counts:
     if counts.covariates is not None:
         counts = counts.replace(covariates=standardized(counts.covariates, model))
     if model.size_factors == "auto":
-        return guessed(counts, model.average.ravel())
+        return with_initial_sizes(counts, model.average.ravel())
     return sized_relative(counts, model.size_reference)
 
 

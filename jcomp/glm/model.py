@@ -32,29 +32,29 @@ class Model(PyTree):
         effects: `(covariates, *latent shape)`: for a unit of each column of the `coding`.
         loadings: `(rank, *latent shape)`.
         components: `(rank, *latent shape)`: the change in η for a unit of each of the `scores`.
-        variances: `(rank,)`: of the scores, descending; near 0 for one that is lost in the noise.
-        log_weights: The logarithm of each cluster's share.
-        readout: `(1 + covariates + rank, rank)`: takes 1, the standardized c and y to the scores.
+        variances: `(rank,)`: of the scores, descending; near 0 for an unsupported component.
+        log_weights: The logarithm of each cluster's mixing weight.
+        readout: `(1 + covariates + rank, rank)`: maps 1, the standardized c and y to the scores.
         family: The noise model, with θ if that was learned.
         transforms: The set of poses, or None.
         flux_shape: With poses, a frame's flux over its size factor is gamma with this shape and
             mean 1. It is large if the flux is steady.
         mask: False at the features that are ignored, or None.
-        used: `shape`: False also at those that the fit left out: empty, stuck or overwhelming.
+        used: `shape`: False also at those that the fit left out: empty, stuck, dead or hot.
         average: `shape`: the mean counts of a fitted sample of average size.
         count: The number of fitted samples, or their total weight.
         coding: For each covariate, its name, its labels as text, and whether a slope follows
             their columns. None for covariates that came as an array of columns.
         groups: For each column, the number of the covariate whose label it is, or 0.
         covariate_center: `(covariates,)`: their mean in the fit.
-        covariate_scale: `(covariates,)`: their deviation; 1 for labels.
-        size_factors: How the fit was sized: `"none"`, `"given"` or `"auto"`.
+        covariate_scale: `(covariates,)`: their standard deviation; 1 for labels.
+        size_factors: The kind of size factors: `"none"`, `"given"` or `"auto"`.
         size_reference: The mean of the fit's size factors, by which new ones are divided.
         size_prior: The distribution of automatic sizes, or None.
         mixture: The factors' prior, if the covariates have labels; or None.
         outlier_limit: `shape`: half the deviance beyond which a count loses weight.
         loading_var: `(rank, *shape)`: the posterior variance of the loadings.
-        state: From `init` and `m_step` or in a `Progress`, what else the fit needs to go on.
+        state: From `init` and `m_step` or in a `Progress`, what the fit needs to continue.
     """
 
     intercept: Float[Array, "..."]

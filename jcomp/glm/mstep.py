@@ -1,4 +1,4 @@
-"""The features' side of a model without poses: variational Bayes, which prunes components.
+"""The M-step without poses: variational Bayes, which prunes components.
 
 Each column of loadings has a normal prior with a learned precision, and each loading a normal
 posterior. Without that uncertainty, sparse counts are overfitted.
@@ -27,7 +27,7 @@ _MIXTURE_STEPS = 3  # of its own EM, in a round
 
 
 def penalty(model: Model, params: Params) -> Float[Array, ""]:
-    """Return the loadings' divergence from their prior, and what the other priors cost."""
+    """Return the loadings' divergence from their prior, plus the other priors' penalties."""
     effects, strengths = params.basis[0, :, 1 : 1 + len(model.groups)], _of_effects(model, params)
     total = _divergences(model, params).sum() + matmul((effects**2).sum(0), strengths) / 2
     if params.log_effect_strength is not None:  # Occam's factor

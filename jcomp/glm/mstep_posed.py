@@ -1,4 +1,4 @@
-"""The features' side of a model with poses: the most probable latent images, given their prior.
+"""The M-step with poses: the maximum a posteriori latent images.
 
 The prior's strengths maximize the evidence, in Laplace's approximation. During the start they
 follow the data's precision. Then that is held, as `Params.levels`, so that EM has one

@@ -18,7 +18,9 @@ from ..linalg import inverse_cholesky, largest, matmul, safe_divide
 
 COUPLED = 3  # factors whose rows of the Hessian are exact
 _EXTREMES = 128  # rows of the other side on which a step's effect is measured
-_BOLD = 1.3  # a step that would change a log rate by δ changes it by this times log(1 + δ) at most
+_STEP_LIMIT = (
+    1.3  # a step that would change a log rate by δ changes it by this times log(1 + δ) at most
+)
 
 
 def _pairs(width: int, exact: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +99,7 @@ def extremes(columns: Float[Array, "o j"]) -> Float[Array, "e j"]:
 def damping(steps: Float[Array, "n j"], others: Float[Array, "e j"]) -> Float[Array, "n 1"]:
     """Return each step's size, since a rate is exponential and Newton's is linear."""
     change = jnp.maximum(largest(abs(matmul(steps, others.T)), 1)[:, None], 0.1)
-    return jnp.minimum(1, _BOLD * jnp.log1p(change) / change)
+    return jnp.minimum(1, _STEP_LIMIT * jnp.log1p(change) / change)
 
 
 def with_diagonal(

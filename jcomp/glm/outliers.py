@@ -1,4 +1,4 @@
-"""Features that would bend the components, or hold the poses in place."""
+"""Stuck, hot and dead features, which would bias the components or the poses."""
 
 from typing import Any
 
@@ -26,8 +26,8 @@ def faulty_features(
     seen, typical = moments.observed * moments.count, sized.typical(model.average)
     steady = (raw.dispersion(model) < _STUCK) & (raw.variance < _STUCK * jnp.exp(-raw.mean))
     ordinary = in_totals(typical)
-    guessing = (model.size_factors == "auto") / (1 + (typical * ordinary).sum())
-    unsteady = (sized.dispersion(model) > _UNSTEADY) & (sized.variance > _UNSTEADY * guessing)
+    size_variance = (model.size_factors == "auto") / (1 + (typical * ordinary).sum())
+    unsteady = (sized.dispersion(model) > _UNSTEADY) & (sized.variance > _UNSTEADY * size_variance)
     faulty = (seen >= _FEWEST) & steady & (raw.mean > 0) | ~ordinary & unsteady
     usable = moments.observed > 0
     if model.transforms is not None and len(model.transforms) > 1:

@@ -69,7 +69,7 @@ def levels_of(precision: Float[Array, "c m j"]) -> Float[Array, "q j"]:
 def evidence(
     levels: Float[Array, "q j"], strengths: Float[Array, "j t"], grid: Grid
 ) -> tuple[Float[Array, "j t"], Float[Array, " j"]]:
-    """Return how many of one image's values each penalty answers for, and Occam's factor.
+    """Return each penalty's effective number of parameters for one image, and Occam's factor.
 
     Both are as if the data's precision were even in each pixel's neighbourhood.
     """

@@ -1,8 +1,8 @@
-"""From a state to a model, and from factors to scores whose distances mean something.
+"""From a state to a model, and from factors to scores.
 
 The distance between two samples' scores is that between their log rates, without what the
-covariates and the sizes explain. A feature with mean μ counts by μ / (1 + μ): fully if it is well
-measured, and else by what it can tell.
+covariates and the sizes explain. A feature with mean μ has the weight μ / (1 + μ), which is
+near 1 if it is well measured.
 """
 
 from functools import partial

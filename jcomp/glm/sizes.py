@@ -74,7 +74,7 @@ def level_step(
     return solve_spd(gram, matmul(weighted, residuals) - (basis_precision * basis).sum(0))
 
 
-def guessed(counts: Counts, mean: Float[Array, " p"]) -> Counts:
+def with_initial_sizes(counts: Counts, mean: Float[Array, " p"]) -> Counts:
     """Set each size to about the sample's total over the mean's, from where it is to be solved.
 
     A sample with no counts gets the size 0, unless an average one might well have none.

@@ -23,7 +23,7 @@ from .steps import Trial, attempt, concluded
 
 
 class Statistics(PyTree):
-    """What one pass over the counts has found, for `m_step`.
+    """The result of one E-step, for `m_step`.
 
     Attributes:
         log_likelihood: The sum of the samples' ELBOs, at the step that the model proposed.
@@ -55,7 +55,7 @@ def init(
     """Return the model from which `fit`, with the same options, takes its first step.
 
     Its `state` holds each sample's posterior, so its steps need the same counts in the same order.
-    With `accelerate` they are extrapolated, as `fit`'s are unless it is given `steps` or `tol=0`.
+    With `accelerate` they use Anderson acceleration, as `fit` does by default.
 
     Examples:
         >>> import numpy as np
@@ -86,10 +86,10 @@ def e_step(
     covariates: Any = None,
     weights: ArrayLike | None = None,
 ) -> Statistics:
-    """Try the step that a model proposes: improve each sample's posterior, and gather the sums.
+    """Update each sample's posterior at the proposed parameters, and sum the statistics.
 
     Args:
-        model: From `init` or `m_step`; or a fitted one, under which the posteriors are found anew.
+        model: From `init` or `m_step`; or a fitted one, for which the posteriors are recomputed.
         counts: All of the samples, as an array or a stream.
         size_factors: As in `fit`.
         covariates: As in `fit`.
@@ -100,7 +100,7 @@ def e_step(
     count = samples.counted() or len(state.rows.design)  # a stream may not have been read yet
     if not count <= len(state.rows.design) <= max(count, samples.padded_count()):
         raise ValueError(
-            "This model's state is that of other samples. To go on with these, pass "
+            "This model's state belongs to other samples. To continue with these, pass "
             "model.replace(state=None)."
         )
     trial = attempt(

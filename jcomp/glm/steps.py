@@ -1,4 +1,4 @@
-"""One round: try the proposed step, improve the samples, and propose the next.
+"""One iteration: try the proposed step, update the posteriors, and propose the next step.
 
 A round that would lower the objective changes nothing but the length of the next try. So the line
 search costs no pass of its own.

@@ -19,7 +19,7 @@ from .elementary import matmul
 from .iterative import conjugate_gradients
 from .lanczos import Eigenpairs, Goal, Operator, lanczos, placeholders
 
-_BLUR = 1e-3  # the most rounding that is put up with; also the range that is locked at a time
+_BLUR = 1e-3  # the most rounding that is tolerated; also the range that is locked at a time
 
 
 def top_eigenpairs(
@@ -31,7 +31,7 @@ def top_eigenpairs(
     max_passes: int,
     floor: Any,
     slack: Any = 0.0,
-    gives_up: Any = False,
+    stop_early: Any = False,
 ) -> Eigenpairs:
     """Find the `rank` largest eigenpairs of a positive semi-definite operator of scale 1.
 
@@ -45,10 +45,10 @@ def top_eigenpairs(
         floor: Pairs whose eigenvalue is not above this are taken to be unused. They need not
             converge, and their derivative, ill-conditioned inside the bulk, stays within the span.
         slack: A pair may stop at `tol` times 1 + slack · (floor / λ)².
-        gives_up: Stop once all are known to be above the floor, so that more can be asked for.
+        stop_early: Stop once all are known to be above the floor, so that more can be asked for.
     """
     goal = Goal(
-        rank=rank, max_passes=max_passes, tol=tol, floor=floor, slack=slack, gives_up=gives_up
+        rank=rank, max_passes=max_passes, tol=tol, floor=floor, slack=slack, stop_early=stop_early
     )
     # `custom_jvp` takes only arrays for leaves, and an operator that reads a stream has a function.
     operator = jax.tree.map(lambda x: jax.tree_util.Partial(x) if callable(x) else x, operator)

@@ -52,7 +52,7 @@ class Goal(PyTree):
     tol: Any
     floor: Any  # pairs under it are noise: they are not used, and need not converge
     slack: Any  # times `tol`, that a pair at the floor is allowed besides
-    gives_up: Any  # whether to stop once all that are wanted are known to be above the floor
+    stop_early: Any  # whether to stop once all that are wanted are known to be above the floor
 
 
 class _Krylov(PyTree):
@@ -166,5 +166,5 @@ def _extend(
         passes=old.passes + 1,
     )
     unfinished = (pairs.residual > goal.tol) & (pairs.passes < goal.max_passes)
-    unfinished &= ~(above.all() & goal.gives_up)
+    unfinished &= ~(above.all() & goal.stop_early)
     return _Krylov(pairs=pairs, directions=remainder, unfinished=unfinished)

@@ -1,4 +1,4 @@
-"""What a fit found, and how it went."""
+"""Scree, convergence and score plots."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ _MARKERS = "os^DvP"  # one for each round of the ten colours
 
 
 def spectrum(info: epca.Info, *, ax: Axes | None = None) -> Axes:
-    """Draw an ePCA's whitened eigenvalues against the largest that noise alone would give."""
+    """Draw the scree plot: an ePCA's whitened eigenvalues, with the noise edge."""
     ax = new_axes() if ax is None else ax
     values, edge = np.asarray(info.eigenvalues), float(info.edge)
     numbers = np.arange(1, len(values) + 1)
@@ -34,7 +34,7 @@ def spectrum(info: epca.Info, *, ax: Axes | None = None) -> Axes:
 
 
 def convergence(info: tca.Info | glm.Info, *, ax: Axes | None = None) -> Axes:
-    """Draw a fit's objective after each step; for a classifier, one line a class."""
+    """Draw a fit's objective after each step; for a classifier, one line per class."""
     ax = new_axes() if ax is None else ax
     for objective, steps in zip(np.atleast_2d(info.objective), np.ravel(info.steps), strict=True):
         ax.plot(np.arange(1, steps + 1), objective[:steps], ".-", markersize=4, linewidth=1)
@@ -67,7 +67,7 @@ def scores(
         raise ValueError(f"scores must be a non-empty (n, rank) array, not {points.shape}.")
     n, rank = points.shape
     if rank > 1 and not 0 <= min(pair) <= max(pair) < rank:
-        raise ValueError(f"pair is {pair}, but the scores have columns 0 to {rank - 1}.")
+        raise ValueError(f"pair is {pair}, but must name columns from 0 to {rank - 1}.")
     labels = np.zeros(n) if groups is None else np.asarray(groups)
     if labels.shape != (n,):
         raise ValueError(f"groups must hold one label for each of {n} samples, not {labels.shape}.")

@@ -82,7 +82,9 @@ def before_after(
     """
     old, new = _flattened(before, labels), _flattened(after, labels)
     if old.shape != new.shape:
-        raise ValueError(f"before has shape {old.shape}, but after has {new.shape}.")
+        raise ValueError(
+            f"before has shape {old.shape}, but after has {new.shape}: they must match."
+        )
     if old.ndim == 3:
         low, high = np.nanpercentile(new, [0.2, 99.8])
         limits = (low, high) if low < high else None

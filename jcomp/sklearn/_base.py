@@ -19,7 +19,7 @@ from .._base.types import Block
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """One that gives a model's scores."""
+    """A transformer that returns a model's scores."""
 
     @property
     def _n_features_out(self) -> int:
@@ -32,13 +32,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
 
 class CountTransformer(Transformer):
-    """One of dense or sparse counts, with a `family`, a `mask` and `size_factors`."""
+    """A transformer of dense or sparse counts, with a `family`, a `mask` and `size_factors`."""
 
     def _first_counts(self, X: Block) -> Any:
         if not isinstance(self.size_factors, str | None):
             raise ValueError(
-                "size_factors must be 'auto' or None, since an array would not follow the rows "
-                "into a split. For your own factors, use the library's own fit."
+                "size_factors must be 'auto' or None, since an array would not be split with the "
+                "rows. To pass your own factors, use epca.fit or glm.fit."
             )
         return self._counts(X, reset=True, ensure_min_samples=2)
 
@@ -72,13 +72,13 @@ def shape_of(X: Any, image_shape: tuple[int, ...] | None) -> tuple[int, ...]:
     if image_shape is not None and math.prod(image_shape) != X.shape[1]:
         raise ValueError(
             f"Images of shape {image_shape} have {math.prod(image_shape)} pixels, but X has "
-            f"{X.shape[1]} features."
+            f"{X.shape[1]} features. Correct image_shape or transforms."
         )
     return X.shape[1:] if image_shape is None else tuple(image_shape)
 
 
 def mask_of(mask: Any, shape: tuple[int, ...]) -> Any:
-    """Fold a flat mask."""
+    """Reshape a flat mask."""
     return np.reshape(mask, shape) if np.shape(mask) == (math.prod(shape),) else mask
 
 

@@ -18,10 +18,10 @@ class EPCA(CountTransformer):
     Args:
         n_components: The rank. None keeps the components that stand above the noise.
         family: The noise model, from `jcomp.families`. None is Poisson.
-        size_factors: `"auto"` sizes each sample by its total.
+        size_factors: `"auto"` uses each sample's total count.
         image_shape: `(rows, columns)`, if the rows are images of randomly oriented objects: the
             fit is then `epca.fit_steerable`.
-        mask: One boolean a feature: False at those to ignore.
+        mask: One boolean per feature: False at those to ignore.
         max_rank: The most components that `n_components=None` keeps.
         in_sample: Let `fit_transform` put the fitted rows on the scale of new ones, as the next
             step of a pipeline needs. So, as with scikit-learn's `TargetEncoder`, it differs from
@@ -34,7 +34,7 @@ class EPCA(CountTransformer):
         components_: `(rank, features)`: the change in the counts for a unit of each score. The
             eigenvectors of the signal's covariance are `model_.components`.
         explained_variance_: The variance of each score, in units of the noise.
-        explained_variance_ratio_: Those over the variance of all the features, in the same units.
+        explained_variance_ratio_: The same, divided by the total whitened variance.
     """
 
     def __init__(

@@ -21,14 +21,14 @@ class GLM(CountTransformer):
     `fit_transform` puts the fitted rows on the scale of new ones, as `EPCA`'s does.
 
     Args:
-        n_components: The rank. None keeps the components that raise the evidence.
+        n_components: The rank. None keeps the components that raise the ELBO.
         family: `Poisson()`, `Binomial(trials)` or `NegativeBinomial()`. None is Poisson.
         size_factors: `"auto"` infers each sample's size, unless the family has an upper bound.
         transforms: A set from `jcomp.transforms`, if the rows are images in unknown poses.
         n_clusters: Fit a mixture of this many models. `predict` then gives each row's.
-        mask: One boolean a feature: False at those to ignore.
+        mask: One boolean per feature: False at those to ignore.
         max_rank: The most components that `n_components=None` keeps.
-        max_iter: The most steps, which are then plain. By default, up to 200 accelerated ones.
+        max_iter: `steps` in `glm.fit`.
         tol: As in `glm.fit`.
         random_state: Randomizes the start.
 
@@ -117,11 +117,11 @@ class GLM(CountTransformer):
         return self._applied(glm.predict, X, covariates)
 
     def score_samples(self, X: Block, covariates: Any = None) -> Float[np.ndarray, " n"]:
-        """Return `glm.log_prob`: a bound on each row's log-likelihood."""
+        """Return `glm.log_prob`: each row's ELBO."""
         return self._applied(glm.log_prob, X, covariates)
 
     def score(self, X: Block, y: object = None, covariates: Any = None) -> float:
-        """Return the mean of those, by which `GridSearchCV` chooses parameters."""
+        """Return the mean ELBO, by which `GridSearchCV` chooses parameters."""
         return float(self.score_samples(X, covariates).mean())
 
     def _applied(self, function: Any, X: Block, covariates: Any) -> Any:

@@ -95,12 +95,12 @@ class TCA(Transformer, _TCAParameters):
         image_shape: The shape of one row as an image. By default that of a set in `transforms`;
             with a radius, None makes each row a one-dimensional signal.
         transforms: The largest shift in pixels, or any set from `jcomp.transforms`.
-        refine: Make the poses continuous.
+        refine: Refine the poses to a fraction of a pixel.
         knots: Add a smooth warp, as in `tca.fit`.
         background: As in `tca.fit`.
-        mask: One boolean a pixel: False at those to ignore.
+        mask: One boolean per pixel: False at those to ignore.
         regularization: As in `tca.fit`.
-        max_iter: The most EM steps, which are then plain. By default, up to 200 accelerated ones.
+        max_iter: `steps` in `tca.fit`.
         tol: As in `tca.fit`.
         n_init: How many starts to try.
         random_state: Randomizes the starts.
@@ -130,7 +130,7 @@ class TCA(Transformer, _TCAParameters):
         return np.array(tca.scores(images=self._images(X), model=self.model_))
 
     def align(self, X: Block, *, crop: bool = False) -> Float[np.ndarray, "n latent_pixels"]:
-        """Return the images with their pose undone; with `crop`, in their own shape."""
+        """Return the registered images; with `crop`, in their own shape."""
         return rows_of(tca.align(images=self._images(X), model=self.model_, crop=crop))
 
     def denoise(self, X: Block) -> Float[np.ndarray, "n features"]:
@@ -138,11 +138,11 @@ class TCA(Transformer, _TCAParameters):
         return rows_of(tca.denoise(images=self._images(X), model=self.model_))
 
     def score_samples(self, X: Block) -> Float[np.ndarray, " n"]:
-        """Return each image's log-likelihood."""
+        """Return `tca.log_prob`: each image's ELBO."""
         return np.array(tca.log_prob(images=self._images(X), model=self.model_))
 
     def score(self, X: Block, y: object = None) -> float:
-        """Return the mean log-likelihood, by which `GridSearchCV` chooses parameters."""
+        """Return the mean ELBO, by which `GridSearchCV` chooses parameters."""
         return float(self.score_samples(X).mean())
 
 

@@ -1,4 +1,4 @@
-"""What a fit reports beside its model."""
+"""The diagnostics and the warnings of a fit."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from .._em import Record
 from .._poses import advice_on_piles
 from .inference import Match
 
-_LINGERING, _DRAGGED = 3, 7  # times chance
+_FIXED_PATTERN, _DRAGGED = 3, 7  # times chance
 POOR = 10  # times the usual squared residual
 _AMBIGUOUS = 0.25
 _BANDS = 0.05  # of the mean's power
@@ -23,13 +23,13 @@ _AGREEING = 3e-3  # nats a pixel
 
 
 class Candidates(PyTree):
-    """The sizes that were tried. Those of a size that was given are None.
+    """The ranks and numbers of clusters that were tried. They are None where one was given.
 
     Attributes:
-        ranks: The ranks, rising.
+        ranks: The ranks, in ascending order.
         by_rank: The held-out images' mean log-likelihood under each.
         chosen_rank: The smallest that is within a standard error of the best.
-        clusters: The numbers of clusters, rising. With no rank given, they are tried at rank 2.
+        clusters: The numbers of clusters, ascending. Without a rank, they are tried at rank 2.
         by_clusters: Their mean held-out log-likelihoods.
         chosen_clusters: The one that was chosen.
     """
@@ -43,27 +43,27 @@ class Candidates(PyTree):
 
 
 class Survey(PyTree):
-    """What the fit found in the images, and in its own result.
+    """The measurements behind the warnings.
 
     Attributes:
-        match: The fitted images' `Match`, which spares a pass with `match`. It has no derivative.
+        match: The fitted images' `Match`. It has no derivative.
         stuck: `shape`: the pixels that never change with the scene, or are outliers in most images.
-        rays: `(n,)`: how many other pixels of each image are far out in the noise's tails.
-        spoiled: `(n,)`: the images that count as junk: blank, saturated or noise.
-        outliers: `(n,)`: those that were fitted, but with many times the usual residual.
-        empty: `(clusters,)`: those with one image or none.
-        faint: Whether noise of the residuals' spectrum would have given as strong a model.
-        piled_shifts: The share of the images that pile up at the largest shift, or 0.
+        rays: `(n,)`: the number of other outlying pixels, such as cosmic rays, in each image.
+        spoiled: `(n,)`: the junk images, which are blank, saturated or pure noise.
+        outliers: `(n,)`: the images that were fitted, but have many times the usual residual.
+        empty: `(clusters,)`: the clusters with at most one image.
+        faint: Whether noise with the residuals' spectrum would have given as strong a model.
+        piled_shifts: The fraction of images at the largest shift allowed, if they pile up there.
         piled_angles: The same for the largest angle.
-        pinned: The share that has one shift along some axis, if that is most of them; or 0.
-        lingering: The squared mean of what the model leaves at a pixel of the sensor, over what
-            chance would give.
-        dragged: How far the aligned images change with their offsets, likewise.
-        bands: The power of a plane wave that makes up most of the components, over the mean's.
-        dropped: The mean probability that refining left out. It follows only the best member of
-            each of an image's two likeliest clusters, which stands for the members around it.
+        pinned: The fraction that has the same shift along some axis, if that is most of them; or 0.
+        lingering: The fixed-pattern noise in the residuals: their squared mean at a sensor pixel,
+            relative to chance.
+        dragged: The dependence of the registered images on their shifts, relative to chance.
+        bands: The power of a plane wave that dominates the components, relative to the mean's.
+        dropped: The mean posterior probability of poses that refinement ignored. It refines only
+            the best pose in each of an image's two likeliest clusters.
         stops: Whether `tol` was above 0, so that the fit could converge.
-        background_gain: About how many nats an image the background adds; None without one.
+        background_gain: The approximate log-likelihood per image that the background adds, or None.
     """
 
     match: Match
@@ -85,14 +85,13 @@ class Survey(PyTree):
 
 
 class Info(Record):
-    """How a fit went. `warnings` puts whatever is amiss in plain words.
+    """The diagnostics of a fit. `warnings` describes any problems.
 
     Attributes:
-        log_likelihood: `(steps,)`: the mean for a sample after each step. Once the fit has
+        log_likelihood: `(steps,)`: the mean per image after each step. Once the fit has
             converged, the last value repeats.
-        objective: The same, less what the priors take from the ELBO. It never falls under
-            `method="paper"`. Otherwise it can, during annealing, and a little as the priors are
-            learned.
+        objective: The same, minus the priors' penalty. It never falls with `method="paper"`.
+            Otherwise it can fall during annealing, and a little as the priors are learned.
         converged: Whether a step raised the objective by less than `tol`.
         steps: How many steps the best restart took, those of annealing included.
         restarts: The final log-likelihood of each restart.
@@ -110,12 +109,13 @@ class Info(Record):
 
     @property
     def warnings(self) -> list[Advice]:
-        """What is amiss, if anything. Outside `jit`, `fit` also issues these as warnings."""
+        """The problems that were found. Outside `jit`, `fit` also issues them as warnings."""
         info = jax.device_get(self)
         if np.ndim(info.valid):
             return of_each_fit(info)
         if not info.valid:
-            return [Advice("The images hold infinity.", "put NaN there", code="invalid_data")]
+            cause = "The images contain infinity."
+            return [Advice(cause, "replace it with NaN", code="invalid_data")]
         if info.survey is None:
             return []
         return [*_of_poses(info.survey), *_of_images(info.survey), *_of_search(info, info.survey)]
@@ -124,8 +124,8 @@ class Info(Record):
 def too_faint() -> Advice:
     """Say that the images share no more than noise would."""
     return Advice(
-        "There is too little signal to align: noise of the same spectrum, registered to itself, "
-        "would agree as well, so the poses may mean nothing.",
+        "There is too little signal to align the images, so the poses are unreliable. Pure noise, "
+        "registered to itself, would agree as well as they do.",
         "check that the images show the same scene",
         "sum neighbouring frames",
         "add images",
@@ -144,10 +144,10 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "leave out {refine}, so that the fit weighs every pose",
             code="ambiguous_poses",
         )
-    if survey.background_gain is None and survey.lingering > _LINGERING:
+    if survey.background_gain is None and survey.lingering > _FIXED_PATTERN:
         yield Advice(
-            "The residuals have a pattern that stays with the sensor, such as a glow, stripes or "
-            "dust. The model has no term for it, so it may pull the shifts toward zero.",
+            "The residuals show fixed-pattern noise on the sensor, such as a glow, stripes or "
+            "dust. The model has no background, so the shifts may be biased toward zero.",
             "subtract it first",
             "learn it in a fit by the default method, with {background:background=True}",
             code="sensor_pattern",
@@ -155,15 +155,15 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
     elif survey.bands > _BANDS:
         yield Advice(
             f"The images differ mostly by a wave that has {survey.bands:.0%} of the scene's power, "
-            "as when interference bands scroll over a movie. Such bands can pull the shifts.",
+            "as when interference bands scroll over a movie. Such bands can bias the shifts.",
             "remove the wave with a notch filter, and compare the shifts",
             code="scrolling_bands",
         )
     elif survey.dragged > _DRAGGED and not survey.piled_shifts:
         yield Advice(
-            "The aligned images change with their shifts. Either they really do, as when both "
-            "drift over time, or the shifts are pulled by something that does not move with the "
-            "scene, such as a very strong pattern on the sensor.",
+            "The registered images change with their shifts. Either the scene changes as it "
+            "drifts, or the shifts are biased by something that does not move with it, such as "
+            "very strong fixed-pattern noise.",
             "look at the components",
             "compare fits with and without {background:background=True}",
             code="shifts_dragged",
@@ -174,7 +174,7 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
 def _of_images(survey: Survey) -> Iterator[Advice]:
     if survey.stuck.any():
         yield Advice(
-            "Some pixels are stuck. The fit gives them little weight, but the aligned images "
+            "Some pixels are stuck. The fit gives them little weight, but the registered images "
             f"keep them: {listed(np.argwhere(survey.stuck).tolist())}.",
             "to have the model fill them in, use {mask}",
             code="stuck_pixels",
@@ -186,14 +186,14 @@ def advice_on_images(spoiled: Any, outliers: Any) -> Iterator[Advice]:
     """Name the images that are junk, and those that fit poorly."""
     if spoiled.any():
         yield Advice(
-            "Images that are blank, saturated or only noise count as junk: {samples}.",
+            "The fit ignored images that are blank, saturated or pure noise as junk: {samples}.",
             "ignore their poses and scores",
             code="spoiled_images",
             samples=np.flatnonzero(spoiled).tolist(),
         )
     if outliers.any():
         yield Advice(
-            "Some images fit far worse than the rest, and count for less: {samples}.",
+            "Some images fit far worse than the rest, and got less weight: {samples}.",
             "look at them",
             "if they have moved farther, raise {shifts:the radius of the shifts}",
             code="poor_fits",
@@ -207,8 +207,8 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
     gap = np.ptp(finals[:2]) * (len(finals) > 2)  # the first two starts are meant to differ
     if gap > _AGREEING * max(math.prod(survey.stuck.shape), 1000):
         yield Advice(
-            f"The restarts disagree: the best of {len(finals)} is {gap:.3g} nats an image ahead of "
-            "the next, so a better fit may exist.",
+            f"The restarts disagree: the best of {len(finals)} leads by {gap:.3g} in "
+            "log-likelihood per image, so a better fit may exist.",
             "raise {restarts}",
             code="restarts_disagree",
         )
@@ -220,6 +220,6 @@ def _of_search(info: Info, survey: Survey) -> Iterator[Advice]:
         if sizes is not None and chosen == sizes[-1] > 1:
             yield Advice(
                 f"The choice of {name} ended at {chosen}, the most that was tried.",
-                f"if more are wanted, give {{{name}}}",
+                f"to get more, set {{{name}}} yourself",
                 code="choice_capped",
             )

@@ -1,4 +1,4 @@
-"""`register`: a movie or spectra, when nothing is known of how far they have moved."""
+"""`register`: motion correction of movies, and peak alignment of spectra."""
 
 import math
 from collections.abc import Sequence
@@ -33,21 +33,21 @@ _GRAIN = 4  # pixels, to which a radius is rounded up, so that movies share thei
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Registration:
-    """What `register` found.
+    """The result of `register`.
 
     Attributes:
         match: Each frame's shift with its standard error, and its gain, level and factors.
         displacements: What `resample` takes to register the frames: `match.offsets`, or for warped
             traces `(n, axes, nodes)`.
-        model: The scene, its components and the sensor's pattern, for new frames or as the `start`
-            of `fit`. Its set of shifts reaches every frame.
-        log_likelihood: `(n,)`: of each frame about the scene, under the learned noise.
+        model: The scene, its components and the fixed pattern, for new frames or as the `start`
+            of `fit`. Its set of shifts covers every frame's shift.
+        log_likelihood: `(n,)`: each frame's log-likelihood, without the components.
         means: `(2, *shape)`: the frames' mean as measured and as registered.
-        before: The FRC of the frames as measured, without the sensor's pattern.
-        after: That of the registered frames.
+        before: The Fourier ring correlation (FRC) before registration, without the fixed pattern.
+        after: The FRC after registration.
         candidates: The ranks that were tried, or None if one was given.
         steps: How many passes refined the shifts or the warps.
-        warnings: What is amiss, if anything. `register` issues them too.
+        warnings: The problems that were found. `register` also issues them as warnings.
     """
 
     match: Match
@@ -72,22 +72,21 @@ def register(
     background: bool | None = None,
     mask: ArrayLike | None = None,
 ) -> Registration:
-    """Register a movie or spectra to a fraction of a pixel, and find what else varies in them.
+    """Correct the motion of a movie, or align the peaks of spectra, to a fraction of a pixel.
 
-    It fits TCA's mean, gains and sensor pattern in Fourier space, under noise of a learned
-    spectrum, and then takes the components of the registered frames. That is far faster than
-    `fit`, which fits poses and components together. It works in float32 and chooses its own sizes,
-    so it cannot be traced.
+    It fits the scene, each frame's shift and gain, the fixed-pattern noise and the noise spectrum
+    in Fourier space. It then finds the components of the registered frames. That is far faster
+    than `fit`, which finds poses and components together. It works in float32, and not under `jit`.
 
     Args:
         images: `(n, *shape)`, or a stream. NaN is a missing pixel.
         rank: The number of components. None chooses it by the likelihood of held-out frames.
         radius: The largest shift, to the nearest pixel. By default, half a frame's size.
-        axes: Those of a frame along which it moves. By default all; leave out one of colours.
-        knots: For traces, which move along one axis: the number of knots of a smooth warp, or 0
-            for none. None chooses it by each trace's likelihood under the mean of the others.
-        background: The sensor's pattern, as for `fit`. Warped traces have none.
-        mask: Of `shape`: False at pixels to ignore.
+        axes: The axes along which a frame moves. By default all; leave out a colour axis.
+        knots: For traces, such as NMR spectra and chromatograms: the number of knots of a smooth
+            warp, or 0 for no warp. None chooses it by the leave-one-out likelihood.
+        background: How to model fixed-pattern noise, as in `fit`. Warped traces have none.
+        mask: `shape`: False at the pixels to ignore.
 
     Examples:
         >>> import numpy as np
@@ -108,7 +107,8 @@ def register(
     space, count = layout.space, samples.counted()
     if knots and not (len(space) == 1 and knots <= space[0] and not background):
         raise ValueError(
-            "register warps only traces, with at most a knot a point and no background: use fit."
+            "register warps only traces, with at most one knot per point and no background. "
+            "Leave out knots, or use tca.fit."
         )
     limits = np.minimum(
         np.array(space, "f4") / 2, np.float32(np.inf if radius is None else radius + 0.5)
@@ -150,9 +150,9 @@ def _loaded(images: Any, axes: Sequence[int] | None, mask: Any) -> tuple[Samples
     layout = Layout(shape=shape, moving=tuple(moving), mask=mask)
     sizes = np.asarray(samples.collect(_largest, layout))
     if len(sizes) < 2:
-        raise ValueError("Registration needs at least 2 frames.")
+        raise ValueError("Registration needs at least 2 frames. Put the frames on the first axis.")
     if np.isnan(sizes).all():
-        raise ValueError("Every pixel is NaN, so there is nothing to fit.")
+        raise ValueError("Every pixel is NaN, so there is nothing to fit. Check the mask and data.")
     sizes = sizes[sizes > 0]
     return samples, layout.replace(unit=np.median(sizes) if len(sizes) else np.float32(1))
 

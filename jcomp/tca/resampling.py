@@ -1,4 +1,4 @@
-"""`resample`: measured frames, moved back by known displacements."""
+"""`resample`: apply known shifts or warps to the measured frames."""
 
 from functools import partial
 from typing import Any
@@ -18,10 +18,10 @@ from .._registration.resampling import moved
 def resample(
     images: ArrayLike, displacements: ArrayLike, *, margins: tuple[int, ...] | None = None
 ) -> Float[Array, "n ..."]:
-    """Move each frame back by its shift or its warp. No model adds anything to it.
+    """Return the registered frames, by undoing each one's shift or warp. No model is used.
 
-    The interpolation runs through eight pixels along each axis. A frame that is nowhere negative
-    stays so, and a shift keeps its counts. Beyond a frame its edge repeats, and NaN stays NaN.
+    It uses eight-point Lagrange interpolation. A non-negative frame stays non-negative, and a shift
+    conserves its counts. Outside a frame its edge is repeated, and NaN stays NaN.
 
     Args:
         images: `(n, *shape)`.

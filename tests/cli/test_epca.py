@@ -124,7 +124,7 @@ def test_size_factors_are_suggested_and_matched_by_name(command, tmp_path):
     pd.DataFrame(counts, TABLE.index, GENES).to_csv(tmp_path / "a.csv")
     sizes[::-1].to_csv(tmp_path / "sizes.csv")
     args = ("epca", tmp_path / "a.csv", "--rank", 2, "--denoised")
-    assert "take it out with --size-factors auto" in command(*args).stdout
+    assert "remove it with --size-factors auto" in command(*args).stdout
 
     model, _ = epca.fit(counts, families.Poisson(), 2, size_factors=sizes)
     for path in (tmp_path / "sizes.csv", saved(tmp_path, sizes.to_numpy())):

@@ -80,7 +80,7 @@ def test_a_pattern_is_taken_away_only_on_request_and_frames_count_from_1(command
     kept, removed = command("tca", path), command("tca", path, "--background", "--rank", 0)
     spreads = [np.load(run.out / "aligned.npy")[7:, 6:-6, 6:-6].std(0) for run in (kept, removed)]
     assert spreads[0].mean() > 0.6 > 0.2 > spreads[1].mean()
-    assert "count as junk: 7. " in kept.stdout
+    assert "as junk: 7. " in kept.stdout
     assert kept.table().query("outlier > 0.5").index.tolist() == [7]
 
 

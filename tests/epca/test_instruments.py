@@ -106,7 +106,7 @@ def test_a_bright_feature_leaves_the_others_alone(kind, sizes):
     assert model.rank == 2 + (kind == "peak" and sizes == "auto")
     assert error(model, counts, rates, ~bright) < 1.2 * plain
     np.testing.assert_array_equal(info.bright, bright)
-    assert bool(said(info, r"such as \[40\].*far more")) or kind != "flickering"
+    assert bool(said(info, r"such as \[40\].*far noisier")) or kind != "flickering"
 
 
 @pytest.mark.slow
@@ -185,7 +185,7 @@ def test_cosmic_rays_are_set_aside_and_listed(number, height, width, form):
     listed = [tuple(row) for row in np.asarray(info.noise.outlier_places).tolist() if row[0] >= 0]
     assert len(listed) == min(number, 10)
     assert set(listed) <= places
-    (warning,) = said(info, f"Set aside {len(places)} entr")
+    (warning,) = said(info, f"The fit treated {len(places)} entr")
     assert str(list(listed[0])) in warning
 
 

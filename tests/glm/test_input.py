@@ -47,7 +47,7 @@ def test_the_errors_are_epcas(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"family": families.Gaussian(2)}, "ePCA takes any"),
+        ({"family": families.Gaussian(2)}, "Use ePCA for Gaussian"),
         ({"family": families.Poisson}, r"such as families.Poisson\(\)"),
         ({"family": families.Binomial(999), "size_factors": np.ones(N)}, "take no size_factors"),
         ({"family": families.NegativeBinomial(), "clusters": 2}, "must be Poisson"),
@@ -73,7 +73,7 @@ def test_its_own_errors(change, message):
 def test_a_model_refuses_what_it_was_not_fitted_for():
     fitted = model, _ = glm.fit(COUNTS, POISSON, 2)
     for call, message in (
-        (lambda: glm.scores(fitted, COUNTS), "fit returns two things"),
+        (lambda: glm.scores(fitted, COUNTS), "Unpack the result"),
         (lambda: glm.scores(model, COUNTS[:, 1:]), "samples of shape"),
         (lambda: glm.scores(model, COUNTS, covariates=np.ones((N, 1))), "no covariates"),
         (lambda: glm.align(model, COUNTS), "no poses"),

@@ -64,7 +64,7 @@ def test_hot_and_dead_pixels_do_not_hold_the_frames_in_place():
 
 
 def test_frames_without_a_scene_and_frames_beyond_the_set_are_reported():
-    with pytest.warns(UserWarning, match="next to nothing of their poses"):
+    with pytest.warns(UserWarning, match="too little signal to register"):
         glm.fit(np.random.default_rng(0).poisson(1, (N, *SHAPE)), POISSON, 0, transforms=SHIFTS)
     counts, _, _ = still(transforms.shifts(SHAPE, 3), 100)
     with pytest.warns(UserWarning, match="pile up|overdispersed") as caught:

@@ -46,7 +46,9 @@ def test_the_likelihood_is_the_dense_gaussian(layout, dtype):
     rings = np.rint(5 * radii(shape)).astype(int)
     colour = np.array([4.0, 3.0, 0.7, 0.4])
     colour /= np.exp(np.log(colour[rings]).mean())
-    model = random_model(members, dtype, scalar_noise=True, noise_spectrum=jnp.asarray(colour, dtype))
+    model = random_model(
+        members, dtype, scalar_noise=True, noise_spectrum=jnp.asarray(colour, dtype)
+    )
     images, transfer = rng.normal(3, 1.5, (4, *shape)).astype(dtype), ctfs(4)
 
     def matrix(gains):
@@ -129,14 +131,18 @@ def test_classes_and_their_components_are_found_on_a_stream():
 def test_a_gradient_reaches_the_defocus_through_a_fit(x64):
     shape, rng = (9, 9), np.random.default_rng(0)
     members, transfer = transforms.shifts(shape, 1, "wrap"), ctfs(40)
-    images = filtered(members.apply(scene(shape, 0, 0.6), rng.integers(9, size=40)), transfer(shape))
+    images = filtered(
+        members.apply(scene(shape, 0, 0.6), rng.integers(9, size=40)), transfer(shape)
+    )
     images += rng.normal(0, 0.3, images.shape)
 
     def loss(point):
         options = {"transfer": transfer.replace(**point), "restarts": 1, "tol": 1e-13}
         return tca.fit(images, members, 0, **options)[0].mean.var()
 
-    assert_matches_differences(loss, {"defocus_u": np.asarray(transfer.defocus_u)}, step=1e-4, tol=2e-2)
+    assert_matches_differences(
+        loss, {"defocus_u": np.asarray(transfer.defocus_u)}, step=1e-4, tol=2e-2
+    )
 
 
 def test_what_cannot_go_with_a_transfer_function_is_refused():
@@ -173,5 +179,7 @@ def test_the_ctf_is_that_of_relion_project(flipped, tmp_path):
         return mrcfile.read(tmp_path / f"{name}.mrcs")
 
     plain, expected = projected("plain"), projected("ctf", "--ctf" + " --ctf_phase_flip" * flipped)
-    transfer = jcomp.io.read(tmp_path / "ctf.star").transfer.replace(phase_flipped=np.full(2, flipped))
+    transfer = jcomp.io.read(tmp_path / "ctf.star").transfer.replace(
+        phase_flipped=np.full(2, flipped)
+    )
     assert_close(filtered(plain, transfer((48, 48))), expected, 0.02)

@@ -51,7 +51,7 @@ def test_glm_is_its_steps(accelerate):
         model = glm.m_step(model, glm.e_step(model, COUNTS, **given))
     assert_close(model.loadings, fitted.loadings, 1e-5)
     assert_never_falls(info)
-    with pytest.raises(ValueError, match="that of other samples"):
+    with pytest.raises(ValueError, match="belongs to other samples"):
         glm.e_step(model, COUNTS[:50], size_factors="auto")
 
 
