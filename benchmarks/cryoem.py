@@ -1,4 +1,4 @@
-"""Particles from `relion_project`, with a CTF and coloured noise, and how to judge their classes."""
+"""Particles from `relion_project`, with a CTF and coloured noise, and measures of their classes."""
 
 import subprocess
 from pathlib import Path
