@@ -185,7 +185,7 @@ def test_cosmic_rays_are_set_aside_and_listed(number, height, width, form):
     listed = [tuple(row) for row in np.asarray(info.noise.outlier_places).tolist() if row[0] >= 0]
     assert len(listed) == min(number, 10)
     assert set(listed) <= places
-    (warning,) = said(info, f"The fit treated {len(places)} entr")
+    (warning,) = said(info, f"The fit treated {len(places)} outlying entr")
     assert str(list(listed[0])) in warning
 
 
