@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import jax
@@ -51,7 +52,8 @@ def squared_distances(transforms: Transforms, member: Int[Array, ""]) -> Float[A
         periods = jnp.array(transforms.latent_shape)[None]
         moves -= periods * jnp.round(moves / periods)
     # Written out, since a reduction over so short an axis is several times as slow.
-    return sum(matrices.reshape(len(moves), -1).T ** 2) * size**2 / 12 + sum(moves.T**2)
+    squares = *(size**2 / 12 * matrices.reshape(len(moves), -1).T ** 2), *moves.T**2
+    return reduce(jnp.add, squares)
 
 
 def crowding(

@@ -6,6 +6,7 @@ filter wraps round an image's edges, where any frequency can pass to any other. 
 that lie at some image's edge get the largest curvature as well.
 """
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -26,58 +27,86 @@ from .smoothness import band_sums, by_coefficient, cosines, filtered
 from .statistics import Spectral
 
 _EDGE = 2  # times that: opposite edges meet
+_LEAKAGE = 1e-3  # of the mean curvature, which a window lets through to any frequency
 _ITERATIONS = 30
+_SURE = 3  # standard errors
 _FIRST_COLOUR = 10  # times the median power
 _FIRST_RIDGE = 0.03  # of the filters' mean power, under which a start is not restored
 
 
-def measured_spectra(samples: Samples) -> Float[Array, "2 r"]:
-    """Return the images' mean power in each ring, and that of their filters."""
-    return _means(*samples.sum(_powers, Rings(samples.shape)))
+def measured_spectra(samples: Samples) -> Float[Array, "3 r"]:
+    """Return the images' mean power in each ring, that of their filters, and the ring's weight."""
+    rings = Rings(samples.shape)
+    return _from_sums(*samples.sum(_powers, rings), rings)
 
 
 def _powers(batch: Batch, rings: Rings) -> tuple[Array, Array]:
     images, weights = batch.values.entries, weights_of(batch)
     spectra = rings.spectra(images - images.mean(1, keepdims=True))
-    gains = gains_of(batch.extras["transfer"], batch.present, rings)
-    both = spectra.real**2 + spectra.imag**2, gains**2
-    return jnp.stack([rings.means(matmul(weights, each)) for each in both]), weights.sum()
+    powers = spectra.real**2 + spectra.imag**2
+    passed = gains_of(batch.extras["transfer"], batch.present, rings) ** 2
+    terms = powers, passed, passed**2, powers * passed
+    return jnp.stack([matmul(weights, each) for each in terms]), weights.sum()
 
 
 @compiled
-def _means(sums: Float[Array, "2 r"], count: Array) -> Float[Array, "2 r"]:
-    means = safe_divide(sums, count)
-    limits = jnp.finfo(means.dtype)
-    return means + limits.eps * means.max(1, keepdims=True) + limits.tiny**0.5
+def _from_sums(sums: Float[Array, "4 h"], count: Array, rings: Rings) -> Float[Array, "3 r"]:
+    """Weigh each ring by its signal, whose power varies with H² between images, as in Thon rings.
+
+    The noise's does not. Where H² varies too little to tell, the signal's is taken to follow it.
+    """
+    limits, (powers, passed, squares, both) = jnp.finfo(sums.dtype), safe_divide(sums, count)
+    spread, shared = map(rings.means, (squares - passed**2, both - powers * passed))
+    powers, passed = (
+        x + limits.eps * largest(x) + limits.tiny**0.5 for x in map(rings.means, (powers, passed))
+    )
+    spread = jnp.maximum(spread, limits.eps * passed**2) / passed**2
+    signal = shared / powers / passed / spread  # as a share of the ring's power
+    error = jax.lax.rsqrt(spread * count * rings.sizes.clip(2) / 2)
+    least = jnp.maximum(signal - _SURE * error, 0)
+    best = largest(least) + limits.eps
+    weights = jnp.clip(
+        passed / largest(passed), least / best, (jnp.maximum(signal, 0) + error) / best
+    )
+    return jnp.stack([powers, passed, jnp.sqrt(weights)])
 
 
-def matched(batch: Batch, spectra: Float[Array, "2 r"], rings: Rings) -> Batch:
-    """Filter each image by its own H, so that all show about the same scene in white noise.
+def matched(batch: Batch, spectra: Float[Array, "3 r"], rings: Rings) -> Batch:
+    """Filter each image by its own H, so that all show about the same scene.
 
-    The start is made from these images, as if they had no transfer function.
+    The start is made from these images, as if they had no transfer function. Without the rings'
+    weights, its references would align the noise at frequencies that hold nothing else.
     """
     gains = gains_of(batch.extras["transfer"], batch.present, rings)
-    gains *= (_first_gains(spectra, rings) / spectra[1])[None, rings.index]
+    gains *= (spectra[2] * _whitening(spectra, rings) / spectra[1])[None, rings.index]
     images = rings.images(rings.spectra(batch.values.entries) * gains.at[:, 0].set(1))
     return batch.replace(values=batch.values.replace(array=images))
 
 
-def _first_gains(spectra: Float[Array, "2 r"], rings: Rings) -> Float[Array, " r"]:
-    """Return the filter under which `matched` shows the scene."""
+def _whitening(spectra: Float[Array, "3 r"], rings: Rings) -> Float[Array, " r"]:
+    """Return the filter under which `matched` shows the scene, but for the rings' weights."""
     level, colour = rings.normalized(spectra[0])
     power = matmul(rings.sizes, spectra[0]) / rings.sizes.sum().item()
     return jnp.sqrt(spectra[1] * power / (level * colour))
 
 
 @compiled
-def unmatched(mixture: Mixture, spectra: Float[Array, "2 r"]) -> Float[Array, "..."]:
-    """Return the means of a start that was made from `matched` images, without that filter."""
-    rings = Rings(mixture.transforms.shape)
-    passed = spectra[1] / (spectra[1] + _FIRST_RIDGE * spectra[1].mean())
-    inverse = passed / _first_gains(spectra, rings)
+def unmatched(
+    mixture: Mixture, spectra: Float[Array, "3 r"], settings: Settings
+) -> dict[str, Array]:
+    """Return the means and the noise of a start that was made from `matched` images."""
+    rings, (powers, passed, weights) = Rings(mixture.transforms.shape), spectra
+    inverse = passed / (passed + _FIRST_RIDGE * passed.mean()) / _whitening(spectra, rings)
+    inverse *= weights / (weights**2 + _FIRST_RIDGE)
     flat = jax.lax.collapse(mixture.mean - mixture.center, 1)
     flat = rings.filtered(flat, inverse, mixture.transforms.latent_shape)
-    return mixture.center + flat.reshape(mixture.mean.shape)
+    floor = settings.floor(jnp.asarray(mixture.scale)) * mixture.scale**2
+    level = jnp.maximum(rings.normalized(nearly_white(powers))[0], floor)
+    return {
+        "mean": mixture.center + flat.reshape(mixture.mean.shape),
+        "latent_var": jnp.full_like(mixture.latent_var, (1 - SENSOR_SHARE) * level),
+        "noise_var": jnp.full_like(mixture.noise_var, SENSOR_SHARE * level),
+    }
 
 
 def nearly_white(powers: Float[Array, " r"]) -> Float[Array, " r"]:
@@ -128,7 +157,7 @@ def _newton_step(
     own = jnp.diagonal(second)[:, None] + tiny
     exposure = stats.exposure * transforms._power(basis.dtype) + tiny
     seen, at_edge = _shares(view, stats.precisions, transforms.shape)
-    usual = rings.of_cosines(rings.means(exposure), shape) + at_edge.mean() * exposure.mean()
+    usual = rings.of_cosines(rings.means(exposure), shape) + _LEAKAGE * exposure.mean()
     bound = rings.of_cosines(
         jnp.zeros_like(rings.means(exposure)).at[rings.index].max(exposure), shape
     )
@@ -136,9 +165,12 @@ def _newton_step(
 
     curvature, is_mean = own * usual[None], jnp.arange(len(basis)) == len(basis) - 1
     groups = jnp.stack([jnp.append(model.active, False), is_mean])
-    estimate = cosines(taper * basis, shape) + cosines(gradient.T, shape) / curvature
+    # A window keeps the edges out of the spectrum.
+    window = reduce(np.multiply, np.ix_(*(np.hanning(n + 2)[1:-1] for n in shape))).reshape(1, -1)
+    window = (window / np.sqrt(np.mean(window**2))).astype(basis.dtype)
+    estimate = cosines(window * basis, shape) + cosines(window * gradient.T, shape) / curvature
     variances = _spectrum(estimate, curvature, groups, shape)
-    precision = by_coefficient(strength * seen.mean() / variances, len(basis), shape)
+    precision = by_coefficient(strength / variances, len(basis), shape)
     gains = band_sums(groups, curvature / (curvature + precision), shape)
     gains = safe_divide(gains, band_sums(groups, jnp.ones_like(curvature), shape))
 

@@ -114,7 +114,7 @@ def first_params(
         params = _continued(seeds, problem, settings, schedule, key)
     if problem.spectra is None:
         return params
-    return params | {"mean": unmatched(problem.mixture(params), problem.spectra)}
+    return params | unmatched(problem.mixture(params), problem.spectra, settings)
 
 
 @compiled

@@ -29,7 +29,7 @@ class Problem(PyTree):
     """The data's moments, and the parts of a model that are chosen and not learned."""
 
     moments: Moments
-    spectra: Float[Array, "2 r"] | None  # with a transfer function, the images' power and its own
+    spectra: Float[Array, "3 r"] | None  # with a transfer function, as `measured_spectra` has them
     transforms: Transforms
     mask: Bool[Array, "..."] | None
     rank: int = static()
