@@ -17,7 +17,7 @@ test-newest test-lowest: test-%: .venv-%/.installed
 # The wheel is built from the source archive, and runs without extras, outside the checkout.
 test-wheel: .venv/.installed
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
-	$(BIN)/python -m build --installer uv --outdir $$folder && \
+	$(BIN)/uv build --quiet --out-dir $$folder && \
 	$(BIN)/uv venv --quiet --python $(PYTHON) $$folder/venv && \
 	$(BIN)/uv pip install --quiet --python $$folder/venv $$folder/*.whl && \
 	cd $$folder && \

@@ -188,6 +188,7 @@ def test_in_sample_puts_fitted_samples_on_the_scale_of_new_ones():
 
 
 @slow
+@pytest.mark.long
 def test_many_components_are_found_by_steps_that_grow_as_the_rank(monkeypatch):
     rng = np.random.default_rng(0)
     rates = np.exp(1 + rng.normal(size=(400, 12)) @ rng.normal(0, 0.2, (12, 200)))

@@ -94,6 +94,7 @@ def test_clusters_need_no_poses():
 
 
 @slow
+@pytest.mark.long
 @pytest.mark.parametrize("photons", [300, 30_000])
 def test_a_blinking_spot_is_the_one_component_beside_a_covariate(photons):
     rng, pixels = np.random.default_rng(0), np.indices(SHIFTS.latent_shape)
@@ -136,6 +137,7 @@ def test_sets_on_other_axes_and_without_maps(kind):
 
 
 @slow
+@pytest.mark.long
 @pytest.mark.parametrize("photons", [60, 5000])
 def test_every_field_of_stars_is_registered(photons, recwarn):
     poses = transforms.shifts((16, 16), 2)
