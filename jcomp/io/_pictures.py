@@ -1,6 +1,6 @@
 """Image files: a TIFF stack or a picture, or a folder of either."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -104,6 +104,7 @@ def _picture(file: Path, as_indices: bool) -> LazyArray:
         if file.suffix.lower() in TIFFS:
             return _tiff_picture(file)
         header = stream.read(26)
+        read: Callable[[Path], np.ndarray]
         if file.suffix.lower() == ".pgm":  # Pillow would stretch the values to 8 or 16 bits
             with netpbmfile.NetpbmFile(file) as pgm:
                 shape, dtype, read = pgm.shape, pgm.dtype, netpbmfile.imread
