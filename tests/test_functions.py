@@ -101,6 +101,16 @@ def test_tca_takes_a_sharpening_before_shifts():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("widths", [[0.0, 1.0, 2.0], [0.8, 1.2, 1.6, 2.0]], ids=str)
+def test_blurs_are_told_apart(widths):
+    blurs = transforms.from_function(blur, widths, SHAPE)
+    members = transforms.product(blurs, transforms.shifts(SHAPE, 1, "wrap"))
+    images, _, index, _ = drawn(members, noise=0.05)
+    model, _ = tca.fit(images, members, 0)
+    np.testing.assert_array_equal(tca.match(model, images).params, members.params[index])
+
+
+@pytest.mark.slow
 def test_refining_finds_params_and_shifts_between_the_members():
     rng, texture = np.random.default_rng(0), scene(SHAPE, 0, 1.0)
     widths, offsets = rng.uniform(0.3, 1.7, 100), rng.uniform(-1.5, 1.5, (100, 2))

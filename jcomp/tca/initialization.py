@@ -16,6 +16,7 @@ from .._base.types import Data, Key, Scalar
 from .._data import Samples, over_samples
 from .._em import History
 from .._em.starts import Take, unwatched
+from .._poses import middle_member
 from ..transforms import Transforms
 from .coordinates import flat_images
 from .deconvolution import nearly_white, unmatched
@@ -24,7 +25,7 @@ from .generate import strongest
 from .model import Mixture, Model, Nuisance, learned
 from .priors import Settings
 from .problem import Problem, pose_problem
-from .reference import from_images
+from .reference import from_images, strongest_member
 from .rings import Rings
 from .robust import DOFS, TAILS
 from .schedule import Schedule
@@ -134,13 +135,17 @@ def _first(
     single = restart % 2 == 0
     steady = single | bool(problem.background)
     reference = moments.mean + single * moments.changes[restart // 2 % len(moments.changes)]
-    pattern = None
+    pattern = member = None
+    if problem.transforms._chained:
+        member, uneven = strongest_member(problem)
+        member = jnp.where(single, member, middle_member(problem.transforms))
+        reference = jnp.where(single & uneven, moments.mean + moments.strong, reference)
     if moments.pattern is not None:
         reference += moments.spikes
         # Under a warp the pattern is slow to give peaks back, so one start leaves them in the mean.
         pattern = steady * moments.pattern + (steady | (problem.knots is None)) * moments.spikes
     schedule = schedule.untempered(steady)
-    mixture = from_images(problem, settings, reference[None], pattern)
+    mixture = from_images(problem, settings, reference[None], pattern, member)
     jitter = _JITTER * noise[:, -1] * _deviations(mixture)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)
     return _completed(mixture, problem, noise, schedule)

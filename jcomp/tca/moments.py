@@ -19,6 +19,7 @@ _PILOT, _PILOT_ENTRIES = (8, 64), 2**22  # the fewest and the most images, and t
 _WINSORIZED = 0.9, 3  # a quantile of the deviations, and how many times it they are clipped at
 _DYNAMIC_RANGE = 1e3  # that float32 can square and subtract
 _REFERENCES = 4
+_STRONGER = 10  # one image in so many has more power than the strong one
 _LEAST_MOTION = {None: 1.8, True: 3.0}  # pixels, by `background`: what moves less counts as steady
 _KEPT = 0.2  # of the noise's power is left to the scene all the same, so that a still one holds
 
@@ -34,6 +35,7 @@ class Moments(PyTree):
     pattern: Float[Array, " p"] | None = None  # what of the mean is too steady to have moved
     spikes: Float[Array, " p"] | None = None  # what was clipped from the mean
     changes: Float[Array, "r p"] | None = None  # of a few central images from the mean, denoised
+    strong: Float[Array, " p"] | None = None  # the same for one with more power than most
 
 
 def exact_moments(samples: Samples, mask: Any) -> Moments:
@@ -122,11 +124,13 @@ def _from_pilot(
     drawn = drawn & measured.any(1)
     # Those nearest to the mean lie near the middle of the poses.
     distances = safe_divide((changes**2).sum(1), measured.mean(1) ** 2)
-    central = jnp.argsort(jnp.where(drawn, distances, jnp.inf))[
-        jnp.arange(_REFERENCES) % drawn.sum()
-    ]
+    central = jnp.argsort(jnp.where(drawn, distances, jnp.inf))
+    central = central[jnp.arange(_REFERENCES) % drawn.sum()]
+    powers = jnp.where(drawn, ((changes + mean[None]) ** 2).sum(1), -1)
+    strong = jnp.argsort(-powers)[drawn.sum() // _STRONGER]
     motion = _LEAST_MOTION[background or None]
-    steady, denoised, trust = _split(mean, changes, drawn.sum(), central, motion, shape)
+    chosen = jnp.append(central, strong)
+    steady, denoised, trust = _split(mean, changes, drawn.sum(), chosen, motion, shape)
     variance = safe_divide((changes**2).sum(), measured.sum(dtype=mean.dtype))
     return Moments(
         count=count,
@@ -136,7 +140,8 @@ def _from_pilot(
         variance=jnp.full_like(mean, variance),
         pattern=None if background is False else steady * seen,
         spikes=trust * ((still + average) / scale - mean),
-        changes=denoised,
+        changes=denoised[:-1],
+        strong=denoised[-1],
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._poses import middle_member
 from ..linalg import safe_divide
@@ -16,16 +16,20 @@ from .model import SENSOR_SHARE, Mixture
 from .priors import Settings
 from .problem import Problem
 
+_UNEVEN = 1.5  # a ratio of powers, more than interpolation or an edge would cause
+
 
 def from_images(
     problem: Problem,
     settings: Settings,
     means: Float[Array, "c p"],
     pattern: Float[Array, " p"] | None = None,
+    member: Any = None,
 ) -> Mixture:
     """Return a mixture whose means are these standard images, with the data's own variances.
 
-    Any `pattern` is taken out of them, and becomes the background.
+    Any `pattern` is taken out of them, and becomes the background. A chain's images are taken to be
+    in the pose `member`, by default the middle one.
     """
     means -= 0 if pattern is None else pattern[None]
     moments, transforms, clusters = problem.moments, problem.transforms, len(means)
@@ -33,7 +37,8 @@ def from_images(
     moving = jnp.maximum((1 - SENSOR_SHARE) * moments.variance, floor)
     sensor = jnp.maximum(SENSOR_SHARE * moments.variance, floor)
     if transforms._chained:
-        latent = jax.vmap(partial(_undone, problem))(means)
+        member = middle_member(transforms) if member is None else member
+        latent = jax.vmap(partial(_undone, problem, member))(means)
         latent_var = jnp.full(transforms.latent_shape, moving.mean())
     else:
         latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
@@ -54,10 +59,25 @@ def from_images(
     return problem.mixture(params)
 
 
-def _undone(problem: Problem, image: Float[Array, " p"]) -> Float[Array, "..."]:
-    """Undo a chain's middle member, which may change an image's level."""
+def strongest_member(problem: Problem) -> tuple[Int[Array, ""], Bool[Array, ""]]:
+    """Return the member of a chain that passes the most of the images' power, and if it matters.
+
+    Members that blur or dim an image cannot make up for one another as shifts do. So a reference
+    must be undone by its own member, and that of a strong image is the one that can be told.
+    """
     transforms, moments = problem.transforms, problem.moments
-    chain = transforms._select(middle_member(transforms)[None])
+    middle, lags = middle_member(transforms), math.prod(2 * r + 1 for r in transforms.radius or ())
+    members = jnp.append(jnp.arange(lags // 2, len(transforms), lags), middle)
+    latent = _undone(problem, middle, moments.mean + moments.strong)
+    powers = transforms._select(members).gather((latent - latent.mean()).reshape(-1, 1)).var((1, 2))
+    uneven = powers.max() > _UNEVEN * powers.min()
+    return jnp.where(uneven, members[powers.argmax()], middle), uneven
+
+
+def _undone(problem: Problem, member: Any, image: Float[Array, " p"]) -> Float[Array, "..."]:
+    """Undo a chain's member by least squares. It may change an image's level."""
+    transforms, moments = problem.transforms, problem.moments
+    chain = transforms._select(member[None]).replace(signed=jnp.array(True))
     usable = jnp.ones_like(image) * (1 if problem.mask is None else problem.mask.ravel())
     center, totals = moments.center / moments.scale, chain.totals(image.dtype)
     # The latent level that explains the images' own, which stays where the member shows nothing.

@@ -8,6 +8,7 @@ format 2's from 3709939.
 from functools import partial
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
@@ -74,6 +75,19 @@ def matrices():
     return transforms.from_matrices([sparse.eye_array(25), sparse.eye_array(25, k=1)], SHAPE)
 
 
+def echo(image, strength):
+    return image + strength * jnp.roll(image, 2, 0)
+
+
+def echoes():
+    return transforms.product(transforms.from_function(echo, [-0.5, 0.5], SHAPE), shifts())
+
+
+def ctf(count):
+    defocus, optics = np.full(count, 1e4), {"spherical_aberration": 2.7, "amplitude_contrast": 0.1}
+    return tca.CTF(defocus_u=defocus, defocus_v=defocus, pixel_size=5, voltage=300, **optics)
+
+
 MASK = np.arange(25).reshape(SHAPE) > 0
 KINDS = {
     "poisson": partial(fit_epca, families.Poisson(), size_factors="auto", mask=MASK),
@@ -102,6 +116,11 @@ ADDED = {  # kinds that format 1 cannot hold
     "glm_posed": lambda x: fit_glm(families.Poisson(), x, transforms=shifts(), clusters=2),
     "glm_progress": interrupted_glm,
 }
+LATEST = {  # kinds that format 3 cannot hold
+    "slices": lambda x: fit_glm(families.Poisson(), x, transforms=transforms.slices(SHAPE, 12)),
+    "function": partial(fit_tca, echoes),
+    "filtered": lambda x: fit_tca(shifts, x, transfer=ctf(len(x))),
+}
 
 
 def outputs(model, samples):
@@ -122,6 +141,9 @@ def outputs(model, samples):
             "scores": epca.scores(model, few, **sizes),
             "denoised": epca.denoise(model, few, **sizes),
         }
+    if model.noise_spectrum is not None:
+        uses = tca.log_prob, tca.denoise
+        return {use.__name__: use(model, few, transfer=ctf(4)) for use in uses}
     best = tca.match(model, few)
     found = {
         "log_prob": tca.log_prob(model, few),
@@ -142,7 +164,7 @@ if __name__ == "__main__":
     folder, samples = folder_of(FORMAT), make_samples()
     folder.mkdir()
     expected = {"samples": samples}
-    for kind, fit in (KINDS | ADDED).items():
+    for kind, fit in LATEST.items():
         model = fit(samples)
         jcomp.save(folder / f"{kind}.npz", model, metadata=METADATA)
         expected |= {f"{kind}.{name}": value for name, value in outputs(model, samples).items()}

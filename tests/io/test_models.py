@@ -12,7 +12,7 @@ import pytest
 import jcomp
 from jcomp import families, tca, transforms
 from jcomp.io import _schema
-from tests.io.models import ADDED, KINDS, METADATA, folder_of, make_samples, outputs
+from tests.io.models import ADDED, KINDS, LATEST, METADATA, echo, folder_of, make_samples, outputs
 
 V1 = folder_of(1)
 QUICK = ("poisson", "classifier")  # every other kind compiles programs of its own
@@ -45,7 +45,8 @@ def path(tmp_path):
 def test_each_format_gives_the_results_that_it_gave(kind, version):
     folder = folder_of(version)
     with np.load(folder / "expected.npz") as expected:
-        for name, value in outputs(jcomp.load(folder / f"{kind}.npz"), expected["samples"]).items():
+        model = jcomp.load(folder / f"{kind}.npz", apply=echo)
+        for name, value in outputs(model, expected["samples"]).items():
             wanted = expected[f"{kind}.{name}"]
             if kind in ("progress", "refined") and version < 3:
                 # These samples hold no scene, so steps and warps depend on every detail of the
@@ -61,6 +62,12 @@ def test_each_format_gives_the_results_that_it_gave(kind, version):
 @pytest.mark.parametrize("kind", ADDED)
 def test_what_format_2_added_gives_the_results_that_it_gave(kind, version):
     test_each_format_gives_the_results_that_it_gave(kind, version)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", LATEST)
+def test_what_format_4_added_gives_the_results_that_it_gave(kind):
+    test_each_format_gives_the_results_that_it_gave(kind, 4)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -124,7 +131,9 @@ def test_a_fit_comes_back_exactly(kind, tmp_path):
 
 @pytest.mark.parametrize("entry", _schema.SCHEMA.values(), ids=_schema.SCHEMA)
 def test_each_class_has_the_fields_of_the_schema(entry):
-    assert {field.name for field in dataclasses.fields(entry.kind)} == set(entry.stored().values())
+    # A function is stored as its results.
+    fields = {field.name.replace("apply", "signature") for field in dataclasses.fields(entry.kind)}
+    assert fields == set(entry.stored().values())
 
 
 def test_a_class_can_gain_a_field(path, monkeypatch):
