@@ -1,6 +1,6 @@
 """A small model of every kind, and what each says about the same samples.
 
-When the format changes, `python -m tests.io.models` writes a new folder of fixtures. The folders of
+When the format changes, `python -m tests.io.models` writes a folder of the `LATEST` kinds. Those of
 released formats are never written again: format 1's is from commit 7c6b0a3, and
 format 2's from 3709939.
 """
