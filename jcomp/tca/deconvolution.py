@@ -37,7 +37,8 @@ _FIRST_RIDGE = 0.03  # of the filters' mean power, under which a start is not re
 def measured_spectra(samples: Samples) -> Float[Array, "3 r"]:
     """Return the images' mean power in each ring, that of their filters, and the ring's weight."""
     rings = Rings(samples.shape)
-    return _from_sums(*samples.sum(_powers, rings), rings)
+    sums, count = samples.sum(_powers, rings)
+    return _from_sums(sums, count, rings)
 
 
 def _powers(batch: Batch, rings: Rings) -> tuple[Array, Array]:

@@ -130,6 +130,7 @@ def _first(
         return learned(mixture.replace(mean=mixture.mean + noise[:, -1], loadings=noise[:, :-1]))
     assert moments.changes is not None
     assert moments.spikes is not None
+    assert moments.strong is not None
     # The restarts take turns. One image less what is steady is sharp, and free of the sensor's
     # pattern. The mean is less noisy and less peculiar, but has to be tempered into focus.
     single = restart % 2 == 0

@@ -66,6 +66,7 @@ def strongest_member(problem: Problem) -> tuple[Int[Array, ""], Bool[Array, ""]]
     must be undone by its own member, and that of a strong image is the one that can be told.
     """
     transforms, moments = problem.transforms, problem.moments
+    assert moments.strong is not None
     middle, lags = middle_member(transforms), math.prod(2 * r + 1 for r in transforms.radius or ())
     members = jnp.append(jnp.arange(lags // 2, len(transforms), lags), middle)
     latent = _undone(problem, middle, moments.mean + moments.strong)
