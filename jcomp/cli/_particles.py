@@ -14,13 +14,14 @@ from scipy import ndimage, signal
 from .. import plot, tca
 from . import _star
 from ._checkpoints import Checkpoints
+from ._classes import class_sections, half_sets
 from ._commands import Apply, Tca
-from ._data import Input, dense, open_data
+from ._data import Input, open_data
 from ._output import check_output
 from ._parts import by_cluster, component_section
 from ._poses import Plan, check_clusters, pose_columns
 from ._progress import announce
-from ._report import Section, axes
+from ._report import Section
 from ._result import Result, convergence, derived, plural, score_columns
 from ._writers import Stack
 
@@ -101,21 +102,21 @@ def _stacks(command: Tca | Apply) -> list[str]:
 def _cropped(command: Tca | Apply, whole: Input, box: int) -> tuple[Input, tca.CTF]:
     """Crop the particles in Fourier space. Return their CTFs too: 1, if the file has none."""
     pixel = (whole.about.pixel_size or 1) * whole.shape[1] / box
-    data = whole.map(lambda batch: _resampled(dense(batch), box), (box, box))
+    batches: Any = whole.source  # they stay whole, since each costs the fit some work of its own
+    data = replace(whole, source=lambda: (_resampled(x, box) for x in batches()), layout=None)
     zeros = np.zeros(whole.shape[0])
     none = {"voltage": 1, "spherical_aberration": 0, "amplitude_contrast": 1, "pixel_size": 1}
     transfer = whole.about.transfer or tca.CTF(defocus_u=zeros, defocus_v=zeros, **none)
     flipped = np.maximum(transfer.phase_flipped, command.phase_flipped)
+    transfer = transfer.replace(pixel_size=zeros + pixel, phase_flipped=flipped)
     about = replace(data.about, pixel_size=whole.about.pixel_size and pixel)
-    return replace(data, about=about), transfer.replace(
-        pixel_size=zeros + pixel, phase_flipped=flipped
-    )
+    return replace(data, shape=(len(zeros), box, box), about=about), transfer
 
 
 def _resampled(images: Float[np.ndarray, "n y x"], size: int) -> Float[np.ndarray, "n size size"]:
     if images.shape[1] == size:
         return images
-    return signal.resample(signal.resample(images, size, axis=1), size, axis=2)
+    return np.stack([signal.resample(signal.resample(x, size), size, axis=1) for x in images])
 
 
 def _described(
@@ -139,7 +140,7 @@ def _described(
 
     sizes = np.bincount(match.cluster[match.outlier < 0.5], minlength=len(model))
     flips = columns.get("flipped", np.zeros(len(match.cluster)))
-    curves = _half_sets(model, match, flips, data, transfer, sizes)
+    curves = half_sets(model, match, flips, data, transfer, sizes)
     pixel, unit = data.about.pixel_size or 1, "Å" if data.about.pixel_size else "pixels"
     resolutions = [each.resolution * pixel for each in curves]
     findings = [
@@ -159,9 +160,7 @@ def _described(
     )
     return Result(
         method="2-D classification",
-        data=replace(
-            whole, about=replace(whole.about, pixel_size=data.about.pixel_size), layout=None
-        ),
+        data=replace(data, shape=whole.shape),
         mask=None,
         columns=columns,
         findings=findings,
@@ -171,66 +170,7 @@ def _described(
             "cluster_sizes": dict(enumerate(sizes.tolist(), 1)),
             "resolutions": {k: r if r < math.inf else None for k, r in enumerate(resolutions, 1)},
         },
-        sections=_sections(averages, sizes, curves, resolutions, pixel, unit),
+        sections=class_sections(averages, sizes, curves, resolutions, pixel, unit),
         stacks=stacks,
         star=_star.with_poses(whole, columns, center),
     )
-
-
-def _half_sets(
-    model: tca.Mixture, match: Any, flips: np.ndarray, data: Input, transfer: tca.CTF, sizes: Any
-) -> list[tca.RingCorrelation]:
-    """Compare each class's even particles with its odd ones, each weighed by its CTF."""
-    announce("Comparing half sets")
-    sums, taken = np.zeros((len(model), 2, *data.shape[1:])), np.zeros(len(model), int)
-    middle = (data.shape[1] - 1) / 2
-    for start, batch in data.batches():
-        own = jax.tree.map(itemgetter(slice(start, start + len(batch))), transfer)
-        images = np.fft.ifft2(np.fft.fft2(batch) * np.asarray(own(data.shape[1:]))).real
-        for row in start + np.flatnonzero(match.outlier[start : start + len(batch)] < 0.5):
-            k, turn = match.cluster[row], np.exp(1j * np.radians(match.angles[row]))
-            matrix = np.array([[turn.real, -turn.imag], [turn.imag, turn.real]]) * [
-                1,
-                1 - 2 * flips[row],
-            ]
-            offset = middle + match.offsets[row] - matrix.sum(1) * middle
-            sums[k, taken[k] % 2] += ndimage.affine_transform(
-                images[row - start], matrix, offset, order=1
-            )
-            taken[k] += 1
-    log_poses = math.log(len(model.transforms))
-    return [
-        tca.RingCorrelation.of(x, max(n, 1), log_poses) for x, n in zip(sums, sizes, strict=True)
-    ]
-
-
-def _sections(
-    averages: np.ndarray,
-    sizes: np.ndarray,
-    curves: list,
-    resolutions: list,
-    pixel: float,
-    unit: str,
-) -> list[Section]:
-    order = np.argsort(-sizes, kind="stable")
-    reached = [f"{each:.1f} {unit}" if each < math.inf else "unresolved" for each in resolutions]
-    titles = [f"{k + 1}: {sizes[k]:,}, {reached[k]}" for k in order]
-    ax = axes(f"frequency, in 1/{unit.removesuffix('s')}", "FRC", 7, counts=False)
-    for k in order[sizes[order] > 1]:
-        ax.plot(curves[k].frequencies / pixel, curves[k].correlations, linewidth=1)
-    ax.axhline(1 / 7, color="gray", linestyle=":")
-    return [
-        Section(
-            "Class averages",
-            "Each class's CTF-corrected average, with its number, its count of particles and its "
-            "resolution. The largest comes first.",
-            [plot.images(averages[order], titles=titles)],
-        ),
-        Section(
-            "Fourier ring correlation",
-            "The correlation (FRC) between two half sets of each class. The resolution is where it "
-            "falls to 0.143. The halves were aligned to one average, so it is not a "
-            "gold-standard FRC.",
-            [ax],
-        ),
-    ]

@@ -15,10 +15,11 @@ from .._poses import PoseMatch
 from ..linalg import eigh, einsum, matmul, safe_sqrt
 from ..transforms.sets import check_crop, middle_of, middle_weights
 from .data import load_for
-from .evidence import Evidence, summarize
+from .evidence import Evidence
 from .model import Mixture, Model, check_model, cluster_sizes, latent_variances
 from .responsibilities import shown_share
 from .smoothness import held_out_scale
+from .summaries import summarize
 
 
 class Known(TypedDict, total=False):

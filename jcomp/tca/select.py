@@ -22,12 +22,13 @@ from .algorithm import Algorithm
 from .data import weights_of
 from .diagnostics import Candidates
 from .estep import batch_statistics
-from .evidence import Evidence, summarize
+from .evidence import Evidence
 from .generate import strongest
 from .limits import LAST_TRY
 from .model import DROPPED, Mixture, alive, learned, subset, with_rank
 from .mstep import maximize
 from .schedule import Schedule
+from .summaries import summarize
 
 _RANK_MEANWHILE = 2  # while the clusters are chosen
 _STEPS, _MENDING_STEPS = 40, 4

@@ -16,7 +16,7 @@ from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
 from .data import weights_of
 from .diagnostics import POOR, Survey
-from .evidence import Evidence, summarize
+from .evidence import Evidence
 from .inference import match_of
 from .model import (
     Mixture,
@@ -31,6 +31,7 @@ from .model import (
 from .responsibilities import absorbed, leverage
 from .robust import TAILS
 from .smoothness import band_means, cosines
+from .summaries import summarize
 
 _FEWEST = 8  # images, for anything that they share to be odd
 _MARGIN = 1.3**2  # over the energy of noise
