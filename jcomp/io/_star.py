@@ -75,7 +75,9 @@ def open_source(path: Path, options: Options) -> Iterator[Source]:
 def _tables(path: Path) -> dict[str, Any]:
     """Read every value as text, so that it can be written back as it was."""
     starfile = require("starfile", "starfile")
-    columns = [name for table in starfile.read(path, always_dict=True).values() for name in table]
+    if not (tables := starfile.read(path, always_dict=True)):
+        raise Refusal("it has no data block, or is not UTF-8 text; export it again")
+    columns = [name for table in tables.values() for name in table]
     return starfile.read(path, always_dict=True, parse_as_string=columns)
 
 
