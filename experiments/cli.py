@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import sys
-import time
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,9 +16,11 @@ from . import console
 from .config import ConfigError, override
 from .context import Context
 from .datasets import DataError, DataSource
-from .registry import EXPERIMENTS, Experiment, Name, Settings, default_settings
-from .report import write_report
-from .results import Result, write
+from .registry import EXPERIMENTS, Experiment, Name, Run, Settings, default_settings
+from .report import write_report, write_sweep
+from .results import Result
+from .running import run_all, run_one
+from .sweeps import Sweep
 
 _NONE: Mapping[str, Experiment] = MappingProxyType({})
 
@@ -40,6 +41,8 @@ class Command:
     """A TOML file of settings. Options on the command line take precedence."""
     seed: int | None = None
     """One seed for every experiment that has one, in place of its own."""
+    sweep: Annotated[tuple[str, ...], tyro.conf.arg(metavar="FIELD VALUE [VALUE ...]")] = ()
+    """Run a field's experiment at each value and plot the metrics, as in faces.rank 5 10 20."""
     settings: Annotated[Settings, tyro.conf.arg(name="")] = Settings()
 
 
@@ -79,37 +82,50 @@ def _command_for(settings: Settings) -> Any:
     )
 
 
-def reproduce(command: Command, added: Mapping[str, Experiment] = _NONE) -> Path:
-    """Run the experiments, and return the report's path. It is rewritten as each one ends."""
-    return _run(command, added)[0]
-
-
-def _run(command: Command, added: Mapping[str, Experiment]) -> tuple[Path, dict[str, Result]]:
-    command.out.mkdir(parents=True, exist_ok=True)
-    source = DataSource(command.data, command.download)
-    context = Context(source, store=command.out / "trials", progress=True)
-    runs = EXPERIMENTS | {name: experiment.run for name, experiment in added.items()}
+def _reproduce(command: Command, runs: Mapping[str, Run], context: Context) -> dict[str, Result]:
+    """Run the experiments. The report is rewritten as each one ends."""
+    names = command.experiments or runs
+    chosen = {name: Experiment(runs[name], getattr(command.settings, name)) for name in names}
+    print(f"Running {', '.join(chosen)}.", flush=True)
     results: dict[str, Result] = {}
-    for name in dict.fromkeys(command.experiments or runs):
-        print(name, flush=True)
-        began = time.perf_counter()
-        result = results[name] = runs[name](getattr(command.settings, name), context)
-        write(result, command.out / name)
-        page = write_report(results, command.out)
-        console.summarize(result, time.perf_counter() - began)
-    return page, results
+    for name, result, seconds in run_all(chosen, context, command.out):
+        results[name] = result
+        write_report({each: results[each] for each in chosen if each in results}, command.out)
+        console.summarize(name, result, seconds)
+    return results
+
+
+def _sweep(command: Command, runs: Mapping[str, Run], context: Context) -> dict[str, Result]:
+    """Run one experiment at each value, in one process, which reuses its compiled programs."""
+    sweep = Sweep.of(command.sweep, command.settings)
+    name, results = sweep.experiment, []
+    if others := [other for other in command.experiments if other != name]:
+        raise ConfigError(f"A sweep of {sweep.field} runs only {name}. Remove {', '.join(others)}.")
+    for number, (value, config) in enumerate(zip(sweep.values, sweep.configs, strict=True), 1):
+        folder = command.out / sweep.field / str(number)
+        _, result, seconds = run_one(name, Experiment(runs[name], config), context, folder)
+        results.append(result)
+        write_report({name: result}, folder)
+        write_sweep(sweep, results, command.out)
+        console.summarize(f"{sweep.field} = {value}", result, seconds)
+    return {name: result}
 
 
 def main(argv: Sequence[str] | None = None, added: Mapping[str, Experiment] = _NONE) -> int:
     """Run the command, and return its exit status. `added` names experiments of one's own."""
+    runs = EXPERIMENTS | {name: experiment.run for name, experiment in added.items()}
     try:
-        page, results = _run(parse(argv, added), added)
+        command = parse(argv, added)
+        command.out.mkdir(parents=True, exist_ok=True)
+        source = DataSource(command.data, command.download)
+        context = Context(source, store=command.out / "trials", progress=True)
+        results = (_sweep if command.sweep else _reproduce)(command, runs, context)
     except (ConfigError, DataError, OSError) as error:
         print(f"jcomp-reproduce: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes from the finished trials.", file=sys.stderr)
         return 130
-    print(f"\nReport: {page}")
+    print(f"\nReport: {command.out / 'index.html'}")
     console.name_stand_ins(results, argv)
     return 0

@@ -12,9 +12,9 @@ PROGRAM = "jcomp-reproduce"
 _WIDTH = 100
 
 
-def summarize(result: Result, seconds: float) -> None:
+def summarize(name: str, result: Result, seconds: float) -> None:
     """Print one experiment's data and verdicts, and why any claim fails."""
-    print(f"  data: {result.data} ({seconds:.0f} s)")
+    print(f"{name}\n  data: {result.data} ({seconds:.0f} s)")
     for claims, tally, verdict in (
         (result.paper_claims, "the paper's claims: {} of {} hold", "does not hold"),
         (result.questions, "further questions: {} of {} answered yes", "no"),
@@ -28,6 +28,7 @@ def summarize(result: Result, seconds: float) -> None:
             _say("only by a departure from the paper's protocol:", 4)
             for claim in departing:
                 _say(claim.statement, 6)
+    sys.stdout.flush()
 
 
 def _explain(claim: Claim, verdict: str) -> None:
@@ -46,9 +47,9 @@ def name_stand_ins(results: Mapping[str, Result], argv: Sequence[str] | None) ->
     """Print which data was a stand-in, and the command that repeats the run on the papers'."""
     stand_ins = {name: result.data.name for name, result in results.items() if result.data.stand_in}
     if not stand_ins:
-        print("No data was a stand-in.")
+        print("No stand-in data was used.")
         return
-    print("These ran on stand-ins, so their values do not compare with the papers':")
+    print("These ran on stand-in data, so their values are not comparable with the papers':")
     for name, data in stand_ins.items():
         print(f"  {name}: {data}")
     if "--download" not in (words := _as_typed(argv)):

@@ -15,7 +15,7 @@ from jcomp import plot, tca
 from .results import Spread
 
 WIDTH = 9.0  # inches
-_GAP = 0.05  # between the images of a mosaic, as a share of their longer side
+_GAP = 0.05  # between the images of a mosaic, as a fraction of their longer side
 _TITLE = 0.3  # the height of a mosaic's title
 
 

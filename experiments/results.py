@@ -49,7 +49,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Claim:
-    """A statement, and whether this run bears it out.
+    """A statement, and whether this run supports it.
 
     Attributes:
         statement: What is claimed, or what is asked.
@@ -103,7 +103,7 @@ class Result:
         title: Its heading.
         config: Its settings.
         data: The data it ran on.
-        metrics: Measurements, which the config and the data determine.
+        metrics: Measurements, which the config and the data determine. The report lists them.
         claims: The paper's claims and our further questions, tested.
         pictures: The figures.
         notes: Where the data or the protocol differs from the paper's.
@@ -131,7 +131,7 @@ class Result:
 
 
 def write(result: Result, folder: Path) -> None:
-    """Write `metrics.json`, and each figure as a PNG file that names its data."""
+    """Write `metrics.json`, and each figure as a PNG file."""
     folder.mkdir(parents=True, exist_ok=True)
     record = {
         "data": asdict(result.data),
@@ -143,9 +143,13 @@ def write(result: Result, folder: Path) -> None:
     text = json.dumps(_plain(record), indent=1, ensure_ascii=False)
     (folder / "metrics.json").write_text(text + "\n", encoding="utf-8")
     for picture in result.pictures:
-        stamp = f"Data: {picture.data or result.data}"
-        picture.figure.supxlabel(stamp, x=0.995, ha="right", size=8, color="0.4", parse_math=False)
-        picture.figure.savefig(folder / f"{picture.name}.png", dpi=_DPI)
+        save_figure(picture.figure, picture.data or result.data, folder / f"{picture.name}.png")
+
+
+def save_figure(figure: Figure, data: Provenance | str, path: Path) -> None:
+    """Save a figure, with the name of its data in a corner."""
+    figure.supxlabel(f"Data: {data}", x=0.995, ha="right", size=8, color="0.4", parse_math=False)
+    figure.savefig(path, dpi=_DPI)
 
 
 def _record(claim: Claim) -> dict[str, Any]:
@@ -155,7 +159,7 @@ def _record(claim: Claim) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     """Return a value in JSON's own types. It has none for NaN or infinity, which become null."""
     if isinstance(value, Spread):
-        value = {"mean": value.mean, "std": value.std, "trials": len(value.values)}
+        value = {"mean": value.mean, "std": value.std, "trials": len(value.values)} | vars(value)
     elif is_dataclass(value):
         value = vars(value)
     elif hasattr(value, "tolist"):  # an array or a scalar, of NumPy or JAX

@@ -18,7 +18,7 @@ class Subspace:
 
     @classmethod
     def of(cls, model: tca.Model, margin: int = 0) -> "Subspace":
-        """Take a model's latent subspace, less a margin on every side."""
+        """Take a model's latent subspace, without a margin on every side."""
         height, width = model.mean.shape
         window = np.s_[..., margin : height - margin, margin : width - margin]
         return cls(np.asarray(model.mean)[window], np.asarray(model.loadings)[window])
@@ -27,13 +27,13 @@ class Subspace:
         """Return the images that these factors stand for."""
         return self.mean + np.tensordot(factors, self.loadings, 1)
 
-    def fantasies(self, n: int, seed: int) -> Float[np.ndarray, "n h w"]:
+    def samples(self, n: int, seed: int) -> Float[np.ndarray, "n h w"]:
         """Draw images with no noise and no transformation, as the paper does."""
         return self.images(np.random.default_rng(seed).normal(size=(n, len(self.loadings))))
 
 
 def principal_components(images: Float[np.ndarray, "n h w"], rank: int) -> tuple[Subspace, PCA]:
-    """Fit PCA. Its components are scaled by the deviation of the projected data."""
+    """Fit PCA. Its components are scaled by the standard deviation of the projected data."""
     pca = PCA(rank, svd_solver="full").fit(images.reshape(len(images), -1))
     loadings = pca.components_ * np.sqrt(pca.explained_variance_)[:, None]
     shape = images.shape[1:]

@@ -20,6 +20,7 @@ def claims(metrics: dict[str, Any], config: DigitsConfig) -> list[Claim]:
 
 def _papers(metrics: dict[str, Any]) -> list[Claim]:
     errors, share = metrics["error_percent"], metrics["shear_share"]
+    neighbours = ", ".join(f"{k:.0f}" for k in metrics["neighbours"].values)
     return [
         Claim(
             f"TCA's error is as low as {PAPER['TCA']}%.",
@@ -30,17 +31,17 @@ def _papers(metrics: dict[str, Any]) -> list[Claim]:
             why=_OTHER_IMAGES,
         ),
         Claim(
-            "TCA is half a point under FA.",
+            "TCA's error is half a point below FA's.",
             f"{PAPER['TCA']}% against {PAPER['FA']}%",
             _versus(errors, "TCA", "FA"),
-            "the mean lead is at least 0.5 points",
+            "the mean difference is at least 0.5 points",
             _lead(errors, "TCA", "FA").mean >= 0.5,
             why=_OTHER_IMAGES,
         ),
         Claim(
-            "FA is under k-NN.",
+            "FA's error is below k-NN's.",
             f"{PAPER['FA']}% against {PAPER['k-NN']}%",
-            f"{_versus(errors, 'FA', 'k-NN')} (k = {', '.join(map(str, metrics['neighbours']))})",
+            f"{_versus(errors, 'FA', 'k-NN')} (k = {neighbours})",
             "the mean error is lower, with k chosen by leave-one-out",
             _lead(errors, "FA", "k-NN").mean > 0,
             why=_OTHER_IMAGES,
@@ -48,7 +49,7 @@ def _papers(metrics: dict[str, Any]) -> list[Claim]:
         Claim(
             "FA spends components on slant, which TCA leaves to its transformations.",
             "Shown as images",
-            f"Share of the components' variance, over the classes: FA {share['FA']:.0%}; "
+            f"Fraction of the components' variance, over the classes: FA {share['FA']:.0%}; "
             f"TCA {share['TCA']:.0%}",
             "less of TCA's variance lies along the mean's sideways shift and shear",
             share["TCA"].mean < share["FA"].mean,
@@ -64,8 +65,8 @@ def _questions(errors: dict[str, Spread], config: DigitsConfig) -> list[Claim]:
         return Claim(question, paper, ours, rule, wins.all(), further=True, why=why)
 
     departure = (
-        f"Each class starts from its fitted FA and takes {config.steps} more steps, and each "
-        f"transformation has a pseudo-count of {config.prior_count:g}."
+        f"Each class is initialized from its fitted FA and takes {config.steps} more steps, and "
+        f"each transformation has a pseudo-count of {config.prior_count:g}."
     )
     return [
         Claim(
@@ -84,15 +85,15 @@ def _questions(errors: dict[str, Spread], config: DigitsConfig) -> list[Claim]:
             "TCA, regularized",
             "TCA",
         ),
-        reliably("Is TCA reliably under a support vector machine?", "Left open", "TCA", "SVM"),
+        reliably("Does TCA reliably beat a support vector machine?", "Left open", "TCA", "SVM"),
         Claim(
-            "Does TCA do better when it starts from FA, with the regularized prior?",
+            "Does TCA do better when initialized from FA, with the regularized prior?",
             "",
             _versus(errors, FROM_FA, "TCA"),
-            "the mean error is under that of the paper's protocol",
+            "the mean error is below that of the paper's protocol",
             _lead(errors, FROM_FA, "TCA").mean > 0,
             further=True,
-            why="This start was chosen on the CEDAR digits, 200 a class, and need not suit others.",
+            why="This initialization was chosen on the CEDAR digits, and need not suit others.",
             departure=departure,
         ),
         Claim(
@@ -114,4 +115,4 @@ def _lead(errors: dict[str, Spread], better: str, worse: str) -> Spread:
 
 def _versus(errors: dict[str, Spread], better: str, worse: str) -> str:
     both = f"Error in %: {errors[better]:.2f} against {errors[worse]:.2f}"
-    return f"{both}; the lead is {_lead(errors, better, worse):.2f}"
+    return f"{both}; the difference is {_lead(errors, better, worse):.2f}"

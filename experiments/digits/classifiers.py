@@ -18,7 +18,7 @@ from .data import SHAPE, labelled, paper_shears
 Rows = Float[np.ndarray, "n 64"]
 Labels = Int[np.ndarray, " n"]
 FROM_FA = "TCA, regularized, from FA"
-_NEIGHBOURS = range(1, 10)
+_MOST_NEIGHBOURS = 9
 _KERNEL_WIDTHS = {"gamma": [0.1, 0.2, 0.4]}
 
 
@@ -65,8 +65,11 @@ def _paper_em(config: DigitsConfig, regularized: bool) -> dict[str, Any]:
 
 def fit_neighbours(rows: Rows, labels: Labels) -> KNeighborsClassifier:
     """Return k-NN with the k whose leave-one-out error is least."""
-    candidates = [KNeighborsClassifier(k).fit(rows, labels) for k in _NEIGHBOURS]
-    return max(candidates, key=lambda knn: knn.score(None, labels))  # None leaves each row out
+    knn = KNeighborsClassifier(_MOST_NEIGHBOURS).fit(rows, labels)
+    nearest = labels[knn.kneighbors(return_distance=False)]  # with no query, each row is left out
+    votes = np.cumsum(nearest[..., None] == knn.classes_, axis=1)  # rows, k, classes
+    correct = knn.classes_[votes.argmax(2)] == labels[:, None]
+    return knn.set_params(n_neighbors=1 + int(correct.sum(0).argmax()))
 
 
 def fit_svm(rows: Rows, labels: Labels) -> GridSearchCV:
@@ -79,7 +82,7 @@ def classify(
     test: Float[np.ndarray, "m 8 8"],
     config: DigitsConfig,
     seed: int,
-) -> tuple[dict[str, Any], int]:
+) -> tuple[dict[str, list[int]], int]:
     """Return each method's labels for the test images, and the k of k-NN."""
     images, labels = labelled(train)
     rows, queries = images.reshape(len(images), -1), test.reshape(len(test), -1)
@@ -88,4 +91,4 @@ def classify(
     fitted = {m: fit_generative(train, m, config, seed) for m in ("FA", "TCA", "TCA, regularized")}
     fitted[FROM_FA] = fit_from_fa(train, fitted["FA"], config)
     predictions |= {method: tca.predict(classifier, test) for method, classifier in fitted.items()}
-    return predictions, knn.n_neighbors
+    return {method: found.tolist() for method, found in predictions.items()}, knn.n_neighbors

@@ -15,7 +15,7 @@ class DigitsConfig(Config):
     section: ClassVar[str] = "digits"
 
     seed: Seed = 0
-    """Seeds the training sets and the starts."""
+    """Seeds the training sets and the initializations."""
     per_class: Annotated[int, Range(3)] = 200
     """Training images of each digit, or as many as there are."""
     rank: Rank = 20
@@ -27,7 +27,7 @@ class DigitsConfig(Config):
     figure_steps: Count = 30
     """Steps of EM, for the figures."""
     min_var: Positive = 1e-2
-    """The floor of both variances."""
+    """The lower bound on the latent and sensor noise variances."""
     prior_count: Positive = 1.0
     """The pseudo-count of each transformation, in the regularized prior."""
     trials: Count = 5

@@ -1,6 +1,7 @@
 """The digits experiment, from config to result."""
 
 import dataclasses
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,17 +31,27 @@ def run(config: DigitsConfig, context: Context) -> Result:
     digits = load_digits(context.data)
     draws = [_draw(digits, config, trial) for trial in range(config.trials)]
     truth = labelled(draws[0].scored)[1]
+    unused = "trials", "figure_rank", "figure_steps"
+    inputs = {key: value for key, value in vars(config).items() if key not in unused}
     found = [
-        classify(draw.train, labelled(draw.scored)[0], config, draw.seed)
-        for draw in context.track(draws, "trials")
+        context.remember(
+            f"digits-{trial}",
+            inputs | {"data": digits.provenance.name},
+            partial(classify, draw.train, labelled(draw.scored)[0], config, draw.seed),
+        )
+        for trial, draw in enumerate(context.track(draws, "digits trials"))
     ]
     predictions, neighbours = zip(*found, strict=True)
     errors = {
         method: Spread([100 * np.mean(labels[method] != truth) for labels in predictions])
         for method in predictions[0]
     }
-    confusion = np.sum([confusion_matrix(truth, labels["TCA"]) for labels in predictions], axis=0)
-    metrics = {"error_percent": errors, "neighbours": neighbours, "confusion": confusion}
+    confusion = np.array([confusion_matrix(truth, labels["TCA"]) for labels in predictions])
+    metrics = {
+        "error_percent": errors,
+        "neighbours": Spread(neighbours),
+        "confusion": Spread(confusion),
+    }
     scored = (
         f"tested on the same {len(truth)} others"
         if config.scored_on == "test"
@@ -53,7 +64,10 @@ def run(config: DigitsConfig, context: Context) -> Result:
         data=digits.provenance,
         metrics=metrics | shown,
         claims=claims(metrics | shown, config),
-        pictures=[*pictures, figures.recognition(errors, PAPER, confusion, config.scored_on)],
+        pictures=[
+            *pictures,
+            figures.recognition(errors, PAPER, confusion.sum(0), config.scored_on),
+        ],
         notes=[
             f"The paper's split is unknown. Each trial draws {draws[0].train.shape[1]} images a "
             f"class from {digits.train.shape[1]}, and is {scored}. "
@@ -81,7 +95,7 @@ def _draw(digits: Digits, config: DigitsConfig, trial: int) -> _Draw:
 
 
 def shear_share(subspace: Subspace) -> float:
-    """Return the share of the components' variance that moves the mean sideways or shears it."""
+    """Return the fraction of the components' variance that moves the mean sideways or shears it."""
     shift = np.gradient(subspace.mean, axis=1)
     shear = shift * np.linspace(-1, 1, len(shift))[:, None]
     basis = np.linalg.qr(np.column_stack([shift.ravel(), shear.ravel()]))[0]

@@ -12,7 +12,7 @@ from ..subspaces import Subspace
 from .data import CLASSES, SHAPE
 
 UNUSED = 1e-4  # the average responsibility under which a transformation is faded
-_ACROSS, _FANTASIES = 23, 12
+_ACROSS, _SAMPLES = 23, 12
 
 
 def training_set(train: Float[np.ndarray, "10 k 8 8"]) -> Picture:
@@ -31,10 +31,8 @@ def models(subspaces: dict[str, list[Subspace]], seed: int) -> list[Picture]:
             Mosaic(name, np.stack([subspace.mean for subspace in classes]), 1),
             Mosaic(f"{name} components", loadings, len(loadings) // CLASSES, signed=True),
         ]
-        fantasies = np.concatenate(
-            [each.fantasies(_FANTASIES, seed + k) for k, each in enumerate(classes)]
-        )
-        samples.append(Mosaic(f"samples from {name}", fantasies, _FANTASIES))
+        draws = np.concatenate([each.samples(_SAMPLES, seed + k) for k, each in enumerate(classes)])
+        samples.append(Mosaic(f"samples from {name}", draws, _SAMPLES))
     return [
         Picture("models", "Figure 8: each class's mean and components.", mosaics(parameters)),
         Picture("samples", "Figures 9 and 10: samples without noise or shears.", mosaics(samples)),
@@ -51,7 +49,7 @@ def transformations(classifier: tca.Classifier, usage: Float[np.ndarray, "10 l"]
     moved = np.where(faded[..., None, None], 0.6 + 0.3 * moved, moved)
     row = [Mosaic("", sources, 1), Mosaic("transformed", np.concatenate(moved), usage.shape[1])]
     caption = (
-        f"Figure 11, turned on its side: a test pattern and each class's mean, under the "
+        f"Figure 11, transposed: a test pattern and each class's mean, under the "
         f"{usage.shape[1]} transformations. Those whose average responsibility in the training set "
         f"is under {UNUSED:g} are faded."
     )
@@ -79,7 +77,7 @@ def recognition(
         colour = "white" if count > confusion.max() ** 0.6 else "black"
         matrix.text(said, true, count or "", ha="center", va="center", size=7, color=colour)
     digits = range(CLASSES)
-    matrix.set(xticks=digits, yticks=digits, xlabel="TCA's answer", ylabel="true digit")
+    matrix.set(xticks=digits, yticks=digits, xlabel="TCA's prediction", ylabel="true digit")
     caption = (
         "Table 1, with a dot for each draw of the training set; and TCA's confusion matrix, summed "
         "over the draws."

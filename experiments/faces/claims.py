@@ -5,14 +5,14 @@ from typing import Any
 from ..results import Claim, Spread
 
 _STUCK = (
-    "TCA's components have learned part of the shifts, and so hold wrong shifts in place. More "
-    "steps or restarts may leave that optimum."
+    "TCA's components have learned part of the shifts, which is a local optimum of EM. More "
+    "steps or restarts may escape it."
 )
 
 
 def claims(metrics: dict[str, Any], restarts: int) -> list[Claim]:
-    """Test the claims on the most likely starts, and say how each fares from the paper's own."""
-    departure = f"The most likely of {restarts} starts. From the paper's random start alone"
+    """Test the claims on the best fits, and report each for the paper's initialization too."""
+    departure = f"The best of {restarts} initializations. With the paper's random one alone"
     both = zip(_tested(metrics), _tested(metrics["paper_start"]), strict=True)
     return [kept.beside(papers, departure) for kept, papers in both]
 
@@ -28,7 +28,7 @@ def _tested(metrics: dict[str, Any]) -> list[Claim]:
 
     return [
         Claim(
-            "Does TCA beat FA by at least 100 nats an image on held-out faces?",
+            "Does TCA beat FA by at least 100 nats per image on held-out faces?",
             "",
             f"Gain {gain:.0f}. Log-likelihood: {each(likelihood, '.0f')}",
             "the mean gain over the trials is at least 100",
@@ -48,8 +48,8 @@ def _tested(metrics: dict[str, Any]) -> list[Claim]:
             all(s["TCA"].mean > max(s["PCA"].mean, s["FA"].mean) for s in (sharp, drawn)),
             why=_STUCK
             if stuck
-            else "TCA has aligned the faces, but the paper's EM is slow to "
-            "settle the loadings' scale, which sets the contrast of samples.",
+            else "TCA has aligned the faces, but the paper's EM converges slowly in "
+            "the loadings' scale, which sets the contrast of samples.",
         ),
         Claim(
             "The first five principal components account for shifts.",
@@ -63,13 +63,13 @@ def _tested(metrics: dict[str, Any]) -> list[Claim]:
         Claim(
             "PCA and FA spend their subspace on shifts, and TCA does not.",
             "Shown as images",
-            f"Share that goes to shifts: {each(share, '.0%')}",
+            f"Variance explained by shifts: {each(share, '.0%')}",
             "the offset explains under a third as much of the variance in TCA's as in either other",
             not stuck,
             why=_STUCK,
         ),
         Claim(
-            "A rotation localizes TCA's components, and leaves the likelihood unchanged.",
+            "A varimax rotation localizes TCA's components, and leaves the likelihood unchanged.",
             "Suggested in §5",
             f"A component covers {area['TCA']:.1%} of the pixels, then {area['localized']:.1%}; "
             f"the log-likelihood changes by at most {change:.0e}",

@@ -13,7 +13,7 @@ class FacesConfig(Config):
     section: ClassVar[str] = "faces"
 
     seed: Seed = 0
-    """Seeds the choice of frames, their offsets and the starts."""
+    """Seeds the choice of frames, their offsets and the initializations."""
     train: Several = 100
     """Training images."""
     test: Annotated[int, Range(50)] = 400
@@ -25,11 +25,11 @@ class FacesConfig(Config):
     steps: Count = 70
     """Steps of EM."""
     min_var: Positive = 6e-4
-    """The floor of both variances."""
+    """The lower bound on the latent and sensor noise variances."""
     trials: Count = 5
     """Independent draws of the images."""
     restarts: Count = 2
-    """Starts, of which the most likely is kept: the paper's random one, and then aligned ones."""
+    """Initializations: the paper's random one, then annealed ones. The best fit is kept."""
 
     def check(self) -> None:
         """Check that PCA leaves some variance for the noise."""

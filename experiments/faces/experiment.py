@@ -11,13 +11,15 @@ from ..results import Picture, Result, Spread
 from .claims import claims
 from .config import FacesConfig
 from .data import load_faces
-from .trial import FANTASIES, Measurements, Trial, run_trial
+from .trial import SAMPLES, Measurements, Trial, run_trial
 
 
 def run(config: FacesConfig, context: Context) -> Result:
     """Reproduce Figures 3 to 6 of the TCA paper."""
     faces = load_faces(context.data)
-    trials = [run_trial(faces, config, i) for i in context.track(range(config.trials), "trials")]
+    trials = [
+        run_trial(faces, config, i) for i in context.track(range(config.trials), "faces trials")
+    ]
     metrics = _metrics([trial.measurements for trial in trials])
     metrics["paper_start"] = _metrics([trial.paper_start for trial in trials])
     metrics["training_likelihood_by_start"] = by_start = np.array([t.by_start for t in trials])
@@ -40,7 +42,7 @@ def run(config: FacesConfig, context: Context) -> Result:
             "in empty pixels. Its samples are shown and measured without the margin.",
             "The paper judges by eye, so every number is ours. PCA's likelihood is that of "
             "probabilistic PCA. Sharpness is the mean squared difference between neighbouring "
-            "pixels, relative to real images. The paper's EM is slow to settle the loadings' "
+            "pixels, relative to real images. The paper's EM converges slowly in the loadings' "
             "scale, which can exaggerate the contrast of samples, so reconstructions of held-out "
             "faces are the safer measure.",
         ],
@@ -62,12 +64,12 @@ def _on_starts(likelihoods: Float[np.ndarray, "trials restarts"]) -> list[str]:
         return []
     gain = Spread(likelihoods.max(1) - likelihoods[:, 0])
     return [
-        "The paper's EM has one random start, from which components can learn the shifts. FA and "
-        f"TCA each keep the one of {restarts} starts that is most likely on the training images. "
-        "The first is the paper's. Any other is from the default method, whose annealing steps "
-        "align the mean before they admit components. The paper's EM then runs from each. For "
-        f"TCA, an aligned start won {np.count_nonzero(likelihoods.argmax(1))} of {trials} trials, "
-        f"and the choice gained {gain:.0f} nats a training image. --faces.restarts 1 is the "
+        "The paper initializes EM once, at random, and components can then learn the shifts. FA "
+        f"and TCA each keep the best of {restarts} initializations, by training likelihood. The "
+        "first is the paper's. The others come from the default method's annealing, which "
+        "registers the images before it adds components. The paper's EM then runs from each. For "
+        f"TCA, an annealed one won {np.count_nonzero(likelihoods.argmax(1))} of {trials} trials, "
+        f"and the choice gained {gain:.0f} nats per training image. --faces.restarts 1 is the "
         "paper's protocol."
     ]
 
@@ -80,15 +82,15 @@ def _pictures(trial: Trial, config: FacesConfig) -> list[Picture]:
         Mosaic("residual", deviation_map(trial.residual_var)),
     ]
     rows = {"PCA": pca} | {name: parameters(model, "") for name, model in trial.models.items()}
-    training = mosaics([Mosaic("training images", trial.images[:FANTASIES], 20)])
+    training = mosaics([Mosaic("training images", trial.images[:SAMPLES], 20)])
     pictures = [Picture("training_set", "Figure 3: imperfectly aligned faces.", training)]
     for number, (name, row) in enumerate(rows.items(), start=4):
-        fantasies = trial.subspaces[name].fantasies(FANTASIES, config.seed)
+        samples = trial.subspaces[name].samples(SAMPLES, config.seed)
         caption = (
-            f"Figure {number}: {name}, and {FANTASIES} samples from it without noise or shifts. "
+            f"Figure {number}: {name}, and {SAMPLES} samples from it without noise or shifts. "
             "Noise maps are four standard deviations, on the images' scale."
         )
-        figure = mosaics(row, [Mosaic(f"samples from {name}", fantasies, 20)])
+        figure = mosaics(row, [Mosaic(f"samples from {name}", samples, 20)])
         pictures.append(Picture(name.lower(), caption, figure))
     rotation = mosaics(
         [Mosaic("as fitted", trial.models["TCA"].loadings, signed=True)],

@@ -10,7 +10,7 @@ def sharpness(images: Float[np.ndarray, "n h w"]) -> float:
 
 
 def shift_share(values: Float[np.ndarray, "n *s"], offsets: Int[np.ndarray, "n 2"]) -> float:
-    """Return the share of the values' variance that the offsets explain.
+    """Return the fraction of the values' variance that the offsets explain.
 
     This is the adjusted R² of an analysis of variance, so it is 0 on average if they are unrelated.
     """
@@ -22,6 +22,6 @@ def shift_share(values: Float[np.ndarray, "n *s"], offsets: Int[np.ndarray, "n 2
 
 
 def footprint(loadings: Float[np.ndarray, "k h w"]) -> float:
-    """Return the share of the pixels that a typical component covers: its participation ratio."""
+    """Return the fraction of pixels that a typical component covers: its participation ratio."""
     energy = loadings.reshape(len(loadings), -1) ** 2
     return float(np.mean(energy.mean(1) ** 2 / (energy**2).mean(1)))

@@ -16,9 +16,9 @@ from .config import FacesConfig
 from .data import Faces, jittered_crops
 from .measures import footprint, sharpness, shift_share
 
-ANNEALING = 21  # steps of the default method, which make an aligned start
-FANTASIES = 100
-LEADING = 5  # the principal components that the paper puts down to shifts
+ANNEALING = 21  # steps of the default method, which make an annealed initialization
+SAMPLES = 100
+LEADING = 5  # the principal components that the paper attributes to shifts
 Measurements = dict[str, dict[str, Any]]  # by quantity, and then by method
 
 
@@ -29,12 +29,12 @@ class Trial:
     Attributes:
         images: The training set.
         subspaces: Each method's, in the images' own window.
-        models: Those of FA and TCA, each from its most likely start.
+        models: Those of FA and TCA, each from its best initialization.
         localized: The TCA, with its components rotated.
         residual_var: What PCA leaves unexplained at each pixel.
         measurements: Those of these models.
-        paper_start: The same, for the models from the paper's random start.
-        by_start: TCA's log-likelihood on the training set, from each start.
+        paper_start: The same, for the models from the paper's random initialization.
+        by_start: TCA's log-likelihood on the training set, from each initialization.
     """
 
     images: Float[np.ndarray, "n h w"]
@@ -74,21 +74,17 @@ def run_trial(faces: Faces, config: FacesConfig, number: int) -> Trial:
 def _fit_each_start(
     train: Float[np.ndarray, "n h w"], radius: int, config: FacesConfig, key: jax.Array
 ) -> tuple[list[tca.Model], list[float]]:
-    """Run the paper's EM from its random start, then from aligned ones. Say how likely each is."""
+    """Run the paper's EM from a random initialization and from annealed ones, with likelihoods."""
     problem = train, transforms.shifts(train.shape[1:], radius), config.rank
     annealing: dict[str, Any] = {"steps": ANNEALING, "tol": 0, "background": False}
     em: dict[str, Any] = {"method": "paper", "steps": config.steps, "tol": 0}
     # A random start can end off center. The protocol is fixed, so the fit's advice does not apply.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        aligned = [
-            tca.fit(*problem, key=jax.random.fold_in(key, k), min_var=config.min_var, **annealing)[
-                0
-            ]
-            for k in range(1, config.restarts)
-        ]
+        keys = [jax.random.fold_in(key, k) for k in range(1, config.restarts)]
+        annealed = [tca.fit(*problem, key=k, min_var=config.min_var, **annealing)[0] for k in keys]
         fits = [
             tca.fit(*problem, key=key, start=start, min_var=config.min_var, **em)
-            for start in (None, *aligned)
+            for start in (None, *annealed)
         ]
     return [model for model, _ in fits], [float(info.log_likelihood[-1]) for _, info in fits]
 
@@ -123,7 +119,7 @@ def _measure(
         "log_likelihood": likelihood,
         "sharpness": {name: sharpness(images) / sharpness(test) for name, images in shown.items()},
         "sample_sharpness": {
-            name: sharpness(subspace.fantasies(FANTASIES, seed)) / sharpness(train)
+            name: sharpness(subspace.samples(SAMPLES, seed)) / sharpness(train)
             for name, subspace in subspaces.items()
         },
         "shift_share": {

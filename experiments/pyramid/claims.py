@@ -28,24 +28,24 @@ def claims(metrics: dict[str, Any], config: PyramidConfig) -> list[Claim]:
             f"{early:.0%} of positions",
             "at least 95% of positions are recovered, in the mean",
             early.mean >= _ENOUGH,
-            why=f"From a random start, EM needs more steps on our images{reached}. The paper "
+            why=f"Randomly initialized EM needs more steps on our images{reached}. The paper "
             "shows one run, on images that are not public.",
         ),
         Claim(
             f"Do {config.steps} steps of EM find the pyramid?",
             "",
-            f"{late:.1%} of positions{reached}. Of single starts, {starts.sum()} in {starts.size} "
-            "get there",
+            f"{late:.1%} of positions{reached}. Of single initializations, {starts.sum()} in "
+            f"{starts.size} reach 95%",
             "at least 95% of positions are recovered, in every trial",
-            metrics["least_recovered"] >= _ENOUGH,
+            late.values.min() >= _ENOUGH,
             further=True,
         ),
         *(ours.beside(paper, departure) for ours, paper in zip(last, papers, strict=True)),
         Claim(
-            "An object that looks the same turned by 180° has a posterior with two peaks.",
+            "An object with 180° rotational symmetry has a bimodal posterior.",
             "Described in §2.2",
-            f"Weight of the lesser peak {second:.0%}; degrees between their lights {apart:.0f}",
-            "in the median image, the lesser peak has over 5% and the lights are over 170° apart",
+            f"Weight of the smaller mode {second:.0%}; degrees between their lights {apart:.0f}",
+            "in the median image, the smaller mode has over 5% and the lights are over 170° apart",
             second.mean > 0.05 and apart.mean > 170,
         ),
     ]
@@ -63,15 +63,15 @@ def _on_the_model(angle: Spread, noise: dict[str, Spread], config: PyramidConfig
         Claim(
             "The latent noise is low on the object and high on the clutter.",
             "Shown as an image",
-            f"Deviation {noise['object']:.3f} against {noise['clutter']:.3f}",
-            "the median deviation on the pyramid is under a third of that around it",
+            f"Standard deviation {noise['object']:.3f} against {noise['clutter']:.3f}",
+            "the median standard deviation on the pyramid is under a third of that around it",
             3 * noise["object"].mean < noise["clutter"].mean,
         ),
         Claim(
             "The sensor's variance map accounts for the small noise in the images.",
             "Shown as an image",
-            f"Deviation {noise['sensor']:.3f}; the truth is {config.noise:g}",
-            "the median deviation is within a factor of 2 of the truth",
+            f"Standard deviation {noise['sensor']:.3f}; the truth is {config.noise:g}",
+            "the median standard deviation is within a factor of 2 of the truth",
             config.noise / 2 <= noise["sensor"].mean <= 2 * config.noise,
         ),
     ]

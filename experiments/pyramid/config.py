@@ -13,11 +13,11 @@ class PyramidConfig(Config):
     section: ClassVar[str] = "pyramid"
 
     seed: Seed = 0
-    """Seeds the images and the starts."""
+    """Seeds the images and the initializations."""
     images: Annotated[int, Range(16)] = 144
     """Training images."""
     noise: NonNegative = 0.02
-    """The sensor's standard deviation."""
+    """The standard deviation of the sensor noise."""
     rank: Annotated[int, Range(3, 12)] = 3
     """Components. The surface normals need three."""
     paper_steps: Count = 10
@@ -25,7 +25,7 @@ class PyramidConfig(Config):
     steps: Count = 100
     """The steps of EM to take in all."""
     restarts: Count = 3
-    """Random starts for each training set, of which the most likely result is kept."""
+    """Random initializations for each training set. The fit of highest likelihood is kept."""
     trials: Count = 5
     """Independent training sets."""
 

@@ -35,11 +35,11 @@ def training_set(scenes: Scenes, model: tca.Model, config: PyramidConfig) -> Pic
     figure = mosaics(
         [
             Mosaic("training images", scenes.images[:_SHOWN], _COLUMNS),
-            Mosaic(f"aligned, after {config.steps} steps", aligned[:_SHOWN], _COLUMNS),
+            Mosaic(f"registered, after {config.steps} steps", aligned[:_SHOWN], _COLUMNS),
         ]
     )
     caption = "Figure 1: a pyramid at random places in clutter, under random light."
-    return Picture("training_set", f"{caption} On the right, TCA has undone the shifts.", figure)
+    return Picture("training_set", f"{caption} On the right, TCA has registered them.", figure)
 
 
 def models(scenes: Scenes, early: tca.Model, late: tca.Model, config: PyramidConfig) -> Picture:
@@ -58,13 +58,13 @@ def models(scenes: Scenes, early: tca.Model, late: tca.Model, config: PyramidCon
     return Picture("models", caption, figure)
 
 
-def fantasies(early: tca.Model, late: tca.Model, config: PyramidConfig) -> Picture:
-    """Show draws with no noise and no shifts."""
+def samples(early: tca.Model, late: tca.Model, config: PyramidConfig) -> Picture:
+    """Show samples with no noise and no shifts."""
     row = [
-        Mosaic(f"after {steps} steps", Subspace.of(model).fantasies(_SHOWN, config.seed), _COLUMNS)
+        Mosaic(f"after {steps} steps", Subspace.of(model).samples(_SHOWN, config.seed), _COLUMNS)
         for steps, model in ((config.paper_steps, early), (config.steps, late))
     ]
-    return Picture("fantasies", "Figure 2c: draws without noise or shifts.", mosaics(row))
+    return Picture("fantasies", "Figure 2c: samples without noise or shifts.", mosaics(row))
 
 
 def progress(recovered: Spread, config: PyramidConfig) -> Picture:
@@ -73,7 +73,7 @@ def progress(recovered: Spread, config: PyramidConfig) -> Picture:
     ax.plot(np.arange(1, config.steps + 1), 100 * recovered.values.T, color="C0", lw=1)
     ax.axvline(config.paper_steps, color="k", ls=":", lw=1)
     ax.set(xlabel="steps of EM", ylabel="positions recovered, %", ylim=(0, 102))
-    caption = "The course of each trial's best start. The dotted line is where the paper stops."
+    caption = "The progress of each trial's best fit. The dotted line is where the paper stops."
     return Picture("progress", caption, figure)
 
 
@@ -98,12 +98,12 @@ def normals(early: tca.Model, late: tca.Model, config: PyramidConfig) -> Picture
 
 
 def two_peaks(scenes: Scenes, peaks: Peaks) -> Picture:
-    """Show one image's two explanations."""
+    """Show one image's two posterior modes."""
     slanting = np.argsort(np.linalg.norm(scenes.lights[:, :2], axis=1))[len(scenes.lights) // 2 :]
     i = slanting[np.argsort(peaks.weights[slanting].min(1))[len(slanting) // 2]]
     figure, axes = charts(1, 4, 2.8, width_ratios=[1, 1, 1, 1.2])
     Mosaic("a new image", scenes.images[i][None]).draw(axes[0])
-    for k, label in enumerate(("as it is", "turned by 180°")):
+    for k, label in enumerate(("upright", "rotated by 180°")):
         weight, (down, right, _) = peaks.weights[i, k], peaks.lights[i, k]
         Mosaic(f"{label}: weight {weight:.2f}", peaks.latents[i, k][None]).draw(axes[1 + k])
         axes[3].scatter(right, down, 20 + 200 * weight)
@@ -111,7 +111,7 @@ def two_peaks(scenes: Scenes, peaks: Peaks) -> Picture:
     axes[3].plot(*scenes.lights[i, 1::-1], "k+")
     axes[3].set(xlim=(-1.3, 1.3), ylim=(1.3, -1.3), xlabel="light, right", ylabel="light, down")
     caption = (
-        "The two peaks of the posterior (§2.2), for a typical new image in slanting light: the "
+        "The two modes of the posterior (§2.2), for a typical new image in slanting light: the "
         "latent image at each, and the light that it implies. The cross is the true light. The "
         "weights differ only because the learned pyramid is not exactly symmetric."
     )

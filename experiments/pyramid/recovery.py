@@ -12,7 +12,7 @@ from .scene import OBJECT, SHAPE, SIDE, Scenes, surface_normals
 
 
 def positions(model: tca.Model, scenes: Scenes) -> tuple[float, Int[np.ndarray, " 2"]]:
-    """Return the share of images whose shift is found, up to one common offset, and that offset."""
+    """Return the fraction of shifts that are found, up to one common offset, and that offset."""
     found = np.asarray(model.transforms.offsets)[np.asarray(tca.match(model, scenes.images).index)]
     offsets, counts = np.unique((found - scenes.offsets) % SIDE, axis=0, return_counts=True)
     return float(counts.max() / len(found)), offsets[counts.argmax()]
@@ -49,7 +49,7 @@ def deviations(model: tca.Model) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Peaks:
-    """Each image's best explanation with the pyramid as it is, and with it turned by 180°.
+    """Each image's two posterior modes: with the pyramid upright, and rotated by 180°.
 
     Attributes:
         weights: Their posterior probabilities.
@@ -63,11 +63,11 @@ class Peaks:
 
     @classmethod
     def of(cls, model: tca.Model, images: Float[np.ndarray, "n 9 9"]) -> "Peaks":
-        """Give a centred model half turns as well as shifts, and find the peaks."""
+        """Add 180° rotations to a centred model's shifts, and find the modes."""
         offsets = np.asarray(model.transforms.offsets)
-        turns = np.repeat([np.eye(2), -np.eye(2)], len(offsets), axis=0)
+        rotations = np.repeat([np.eye(2), -np.eye(2)], len(offsets), axis=0)
         both = transforms.affine(
-            SHAPE, turns, np.tile(offsets, (2, 1)), "wrap", interpolation="nearest"
+            SHAPE, rotations, np.tile(offsets, (2, 1)), "wrap", interpolation="nearest"
         )
         uniform = np.full(len(both), -np.log(len(both)), np.float32)
         posterior = tca.posterior(model.replace(transforms=both, log_prior=uniform), images)

@@ -66,7 +66,7 @@ def _stages(errors: dict[str, Spread], norm: str, config: XfelConfig) -> Claim:
         f"Each stage lowers the covariance's error in {norm} norm.",
         "“A sequence of improved covariance estimators”",
         f"At n = {config.headline_size}: {values}{exceptions}",
-        "at every n, each estimator's mean error is under that of the one before",
+        "at every n, each estimator's mean error is below that of the one before",
         not worse,
         why=_BIASED if worse and all(w.startswith("heterogenized") for w in worse) else "",
     )
@@ -128,17 +128,17 @@ def baseline(metrics: dict[str, Any], timings: dict[str, Any], config: XfelConfi
             "ePCA denoises better than the likelihood-based PCA of Collins et al.",
             "Shown as images",
             f"MSE ×10³ {ours:.2f} against {published:.2f} (last step: {last:.2f})",
-            f"the EBLP's error {where} is under the baseline's at its best step",
+            f"the EBLP's error {where} is below the baseline's at its best step",
             ours.mean < published.mean,
         ),
         Claim(
             "Does ePCA still beat Collins et al. when that is penalized, and tuned on the truth?",
             "",
             f"MSE ×10³ {ours:.2f} against {penalized:.2f} (last step: {settled:.2f})",
-            f"the EBLP's error {where} is under the baseline's at its best penalty and step",
+            f"the EBLP's error {where} is below the baseline's at its best penalty and step",
             ours.mean < penalized.mean,
             further=True,
-            why="The penalty curbs the baseline's overfitting, and its strength and the step are "
+            why="The penalty reduces the baseline's overfitting, and its strength and the step are "
             "chosen by the clean patterns, which no user has.",
         ),
         Claim(
@@ -159,6 +159,7 @@ def baseline(metrics: dict[str, Any], timings: dict[str, Any], config: XfelConfi
             fit.mean < 1,
             timed=True,
             further=True,
-            why="The time depends on the machine, and on what else it is running.",
+            why="The time depends on the machine and its load. When several experiments run, this "
+            "one has half of the cores.",
         ),
     ]

@@ -15,9 +15,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jcomp import epca, families
+from jcomp import epca
 
 from .config import XfelConfig
+from .denoisers import fit_epca
 from .sweep import Sample
 
 Params = dict[str, Array]
@@ -43,7 +44,7 @@ def log_rates(params: Params, rows: int | None = None) -> Float[Array, "n p"]:
 def loss(params: Params, counts: Float[Array, "n p"], penalty: float) -> Float[Array, ""]:
     """Return the Poisson negative log-likelihood, up to a constant, plus the ridge penalty.
 
-    Each pixel's loadings are weighed by its mean count, so that the penalty meets noise of one
+    Each pixel's loadings are weighted by its mean count, so that the penalty meets noise of one
     size at every pixel. Its unit is √n + √p, the largest singular value of such noise.
     """
     natural, (n, p) = log_rates(params), counts.shape
@@ -84,7 +85,7 @@ def fit(
 
 
 def compare(sample: Sample, config: XfelConfig, rng: np.random.Generator) -> dict[str, Any]:
-    """Fit the baseline unpenalized and at each penalty, and ePCA. Times leave out compiling."""
+    """Fit the baseline unpenalized and at each penalty, and ePCA. Times exclude compilation."""
     settings, counts = config.collins, sample.counts.toarray()
     arguments = initial(counts, config.rank, rng), jnp.asarray(counts), sample.clean
     compiled = fit.lower(
@@ -97,7 +98,7 @@ def compare(sample: Sample, config: XfelConfig, rng: np.random.Generator) -> dic
         seconds.append(time.perf_counter() - began)
         rates.append(np.asarray(best))
         curves.append(np.asarray(errors).tolist())
-    model, _ = epca.fit(counts, families.Poisson(), config.rank)
+    model = fit_epca(counts, config.rank)
     denoised = np.asarray(epca.denoise(model, sample.noisy))
     return {
         "errors": curves,
@@ -118,6 +119,6 @@ def time_epca(counts: Float[np.ndarray, "n p"], rank: int, calls: int) -> list[f
     seconds = []
     for _ in range(1 + calls):
         began = time.perf_counter()
-        jax.block_until_ready(epca.fit(counts, families.Poisson(), rank))
+        jax.block_until_ready(fit_epca(counts, rank))
         seconds.append(time.perf_counter() - began)
     return seconds[1:]

@@ -1,7 +1,7 @@
 """The settings of the XFEL experiment."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from ..config import Config, Count, NonNegative, Positive, Range, Seed, Several
 
@@ -49,7 +49,7 @@ class CollinsConfig(Config):
 
 @dataclass(frozen=True)
 class SpikedConfig(Config):
-    """The small planted models on which the slides' side claims are tested."""
+    """The small spiked covariance models on which the slides' side claims are tested."""
 
     section: ClassVar[str] = "xfel.spiked"
 
@@ -67,20 +67,24 @@ class SpikedConfig(Config):
 
 @dataclass(frozen=True)
 class JointConfig(Config):
-    """The models with poses, which are beyond the slides: 2-D classes, and one 3-D intensity."""
+    """Beyond the slides: glm's 2-D classification and 3-D reconstruction."""
 
     section: ClassVar[str] = "xfel.joint"
 
     size: Several = 4096
-    """Patterns in the fit."""
+    """Training patterns."""
     held_out: Several = 1024
-    """Patterns of other orientations, on which it is scored."""
+    """Test patterns, at other orientations."""
+    crop: Annotated[float, Range(0.25, 1)] = 0.5
+    """The central fraction of the detector's width that glm fits. The mean fills the rest."""
+    steps: Count | Literal["auto"] = 8
+    """Steps of EM after glm's initialization. With "auto", it runs to convergence."""
     angles: Several = 36
-    """Rotations about the beam, over half a circle, since a pattern is nearly centrosymmetric."""
+    """In-plane rotations, over 180°, since a pattern is nearly centrosymmetric."""
     clusters: Count = 16
-    """Latent patterns."""
+    """2-D classes."""
     rotations: Several = 1000
-    """Orientations at which the 3-D intensity is cut."""
+    """Orientations that the 3-D reconstruction samples."""
     trials: Count = 1
     """Independent data sets."""
 
@@ -103,15 +107,15 @@ class XfelConfig(Config):
     sizes: tuple[Several, ...] = (1024, 4096, 16384)
     """The sample sizes n of the sweep, ascending."""
     headline_size: Several = 16384
-    """The one of them at which eigenimages, reconstructions and timings are taken."""
+    """The one of `sizes` that is used for eigenimages, reconstructions and timings."""
     trials: Count = 3
     """Independent data sets in the sweep."""
     scored: Several = 256
     """Denoising is scored on this many patterns, which are in every fit."""
     steerable_size: Several = 256
-    """The few patterns from which the rotation-invariant fit must beat the plain one."""
+    """The smallest sample size for steerable ePCA."""
     steerable_rival: Several = 4096
-    """The one of `sizes` at which the plain fit is that rival."""
+    """The one of `sizes` at which plain ePCA is compared with it."""
     collins: CollinsConfig = CollinsConfig()
     spiked: SpikedConfig = SpikedConfig()
     joint: JointConfig = JointConfig()

@@ -39,7 +39,7 @@ class LowRank:
 
     @property
     def factors(self) -> Float[np.ndarray, "k p"]:
-        """The components, each times its deviation."""
+        """The components, each times its standard deviation."""
         return self.components * np.sqrt(self.variances)[:, None]
 
 
@@ -48,7 +48,7 @@ class Truth:
     """A population's mean, and its covariance as leading eigenpairs and as their matrix.
 
     Attributes:
-        retained: The share of the population's variance that those eigenpairs hold.
+        retained: The fraction of the population's variance that those eigenpairs hold.
     """
 
     mean: Float[np.ndarray, " p"]

@@ -1,4 +1,7 @@
-"""The denoisers that ePCA's is compared with."""
+"""ePCA's fit, and the denoisers that it is compared with."""
+
+import warnings
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -6,9 +9,21 @@ import scipy.stats
 from jaxtyping import Float
 from sklearn.decomposition import PCA
 
+from jcomp import epca, families
+
 from .covariances import LowRank, Truth
 
 Images = Float[np.ndarray, "n p"]
+
+
+def fit_epca(counts: Any, rank: int) -> epca.Model:
+    """Fit ePCA. The simulated pulses have one fluence, so what varies in the totals is signal."""
+    with warnings.catch_warnings(record=True) as caught:
+        model, _ = epca.fit(counts, families.Poisson(), rank)
+    for warning in caught:
+        if getattr(warning.message, "code", None) != "uneven_totals":
+            warnings.warn(warning.message, stacklevel=2)
+    return model
 
 
 def project(counts: Images, mean: Float[np.ndarray, " p"], covariance: LowRank) -> Images:
@@ -26,7 +41,7 @@ def best_linear(counts: Images, truth: Truth) -> Images:
 
 
 def anscombe(counts: Float[np.ndarray, "*s"]) -> Float[np.ndarray, "*s"]:
-    """Return 2 √(counts + 3/8), less its value at 0, so that sparse counts stay sparse."""
+    """Return 2 √(counts + 3/8), minus its value at 0, so that sparse counts stay sparse."""
     return 2 * (np.sqrt(counts + 3 / 8) - (3 / 8) ** 0.5)
 
 

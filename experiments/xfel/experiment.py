@@ -22,10 +22,11 @@ def run(config: XfelConfig, context: Context) -> Result:
     """Reproduce the ePCA slides."""
     molecule, provenance = load_molecule(context.data, config.structure)
     trials = Trials(molecule, config, context)
-    sweep, baseline, posed = trials.sweep(), trials.baseline(), trials.joint()
+    volumes, classes = trials.volume(), trials.classes()
+    sweep, baseline = trials.sweep(), trials.baseline()
     spiked = [
         SpikedTrial.run(config.spiked, generator(config, "spiked", trial))
-        for trial in context.track(range(config.spiked.trials), "planted models")
+        for trial in context.track(range(config.spiked.trials), "xfel spiked trials")
     ]
     rng = generator(config, "showcase")
     sample = Sample.draw(trials.population, config.headline_size, config.scored, rng)
@@ -33,7 +34,11 @@ def run(config: XfelConfig, context: Context) -> Result:
     metrics = _sweep_metrics(sweep, trials.truth, config)
     metrics["collins"] = _baseline_metrics(baseline)
     metrics["spiked"] = side_claims.measure(spiked, config.spiked)
-    metrics["joint"] = {k: Spread([t["errors"][k] for t in posed]) for k in posed[0]["errors"]}
+    metrics["joint"] = {
+        name: Spread([trial["errors"][name] for trial in part])
+        for part in (classes, volumes)
+        for name in part[0]["errors"]
+    }
     counts = sample.counts.toarray()
     timings = {
         "fit_seconds": Spread(time_epca(counts, config.rank, _TIMED_CALLS)),
@@ -60,7 +65,7 @@ def run(config: XfelConfig, context: Context) -> Result:
             *_showcase(sample, trials.truth, config),
             figures.denoising_error(metrics, config),
             *figures.baseline(baseline[0], config),
-            *joint.pictures(posed[0], config),
+            *joint.pictures(classes[0], volumes[0], config),
         ],
         notes=_notes(config, trials.truth),
     )
@@ -117,17 +122,20 @@ def _notes(config: XfelConfig, truth: Truth) -> list[str]:
         "do not give their geometry, so errors compare with theirs only in order and ratio.",
         f"We run {config.trials} trials, and the slides 50. Each draws with replacement from "
         f"the same {config.orientations} orientations, with fresh photons; its smaller samples are "
-        "the first patterns of its largest. The truth is those orientations' covariance, cut to "
-        f"its top {len(truth.covariance.variances)} eigenpairs, with {truth.retained:.2%} of it.",
+        "the first patterns of its largest. The truth is those orientations' covariance, "
+        f"truncated to rank {len(truth.covariance.variances)} ({truth.retained:.2%} of its trace).",
         f"Denoising is scored on the first {config.scored} patterns, which are in every fit. The "
         "EBLP has a ridge of 0.1 and is clipped at 0; “no ridge” is the slides' formula.",
-        "The published scaling rule pairs each eigenvalue with one spike. Ours gives each its "
-        "share of every spike, since heterogenizing can reorder them.",
+        "The published scaling rule pairs each eigenvalue with one spike. Ours gives each a "
+        "weighted sum of all spikes, since heterogenizing can reorder them.",
         f"The baseline of Collins et al. is fitted by {collins.steps} steps of Adam to "
         f"{collins.size} patterns (trials: {collins.trials}), not by their alternating "
         "minimization. In its favour, it gets an offset for each pixel and stops at the step "
         "where its true error is least, which no user could do. It is also tried with ridge "
         "penalties, which the published method lacks. Its time is for one fit.",
-        "The claims on homogenization and shrinkage are tested on planted models of "
+        "The claims on homogenization and shrinkage are tested on spiked models of "
         f"{config.spiked.samples} samples and {config.spiked.features} features, not on patterns.",
+        "glm's 2-D and 3-D fits, which are not in the slides, use the central "
+        f"{config.joint.crop:.0%} of the detector's width and predict the mean count elsewhere. "
+        "All errors are over the whole detector.",
     ]

@@ -76,8 +76,8 @@ def eigenimages(truth: LowRank, spectra: dict[str, LowRank], config: XfelConfig)
         rows.append([Mosaic(f"{name}: eigenvalues {values}", images, signed=True)])
     caption = (
         f"Eigenimages at γ = {config.detector.pixels**2 / config.headline_size:.3g}, in order of "
-        "eigenvalue: the middle half of the detector, each on its own scale. Where two eigenvalues "
-        "are equal, any rotation of their pair is as right as another."
+        "eigenvalue: the central half of the detector, each on its own scale. Where two "
+        "eigenvalues are equal, their eigenimages are defined only up to a rotation."
     )
     return Picture("eigenimages", caption, mosaics(*rows, width=6))
 
@@ -127,7 +127,7 @@ def denoising_error(metrics: dict[str, Any], config: XfelConfig) -> Picture:
 
 
 def baseline(trial: dict[str, Any], config: XfelConfig) -> list[Picture]:
-    """Show one trial of the likelihood-based baseline: its course, and its reconstructions."""
+    """Show the learning curves and the reconstructions of one trial of the baseline."""
     figure, ax = charts(1, 1)
     for penalty, errors in zip((0, *config.collins.penalties), trial["errors"], strict=True):
         ax.semilogy(np.arange(1, len(errors) + 1), errors, label=f"penalty {penalty:g}")
@@ -150,7 +150,7 @@ def baseline(trial: dict[str, Any], config: XfelConfig) -> list[Picture]:
 
 
 def middle(flat: Float[np.ndarray, "n p"], config: XfelConfig) -> Float[np.ndarray, "n h h"]:
-    """Return the middle half of each pattern."""
+    """Return the central half of each pattern."""
     side = config.detector.pixels
     middle = slice(side // 4, side - side // 4)
     return flat.reshape(-1, side, side)[:, middle, middle]

@@ -1,12 +1,13 @@
-"""Beyond the slides: `glm` denoises patterns by finding each one's orientation.
+"""Beyond the slides: `glm` denoises patterns by inferring each one's orientation.
 
-One model has 2-D classes, each at any rotation about the beam. The other has one 3-D intensity.
+This file has the data split, the 2-D classification and the report. `volume` has the 3-D fit.
 """
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float
 from scipy.special import softmax
 from sklearn.decomposition import PCA
@@ -15,49 +16,95 @@ from jcomp import epca, families, glm, transforms
 
 from ..drawing import Mosaic, mosaics
 from ..results import Claim, Picture, Spread
-from .config import XfelConfig
+from .config import JointConfig, XfelConfig
 from .covariances import Truth
-from .denoisers import Images, best_linear
+from .denoisers import Images, best_linear, fit_epca
 from .figures import middle, pattern_row
 from .simulator import Population, sparse_poisson
-from .volume import sections
 
-_SHOWN, _CLASSES, _SECTIONS = 3, 8, 6
+_SHOWN, _CLASSES = 3, 8
+_COLUMNS = "clean", "noisy", "pca", "eblp", "best_linear", "glm", "volume", "bayes"
 
 
-def compare(
-    population: Population, truth: Truth, config: XfelConfig, rng: np.random.Generator
-) -> dict[str, Any]:
-    """Return each denoiser's error on patterns outside the fit, and a few of its results."""
-    joint, shape = config.joint, population.shape
-    unseen, seen = np.split(population.patterns, [len(population.patterns) // 4])
-    _, counts = replace(population, patterns=seen).draw(joint.size, rng)
-    clean = unseen[rng.integers(len(unseen), size=joint.held_out)]
-    noisy = sparse_poisson(clean, rng).toarray()
+@dataclass(frozen=True)
+class Split:
+    """Training counts, and test patterns at other orientations.
 
-    turns = transforms.rotations(shape, np.linspace(0, 180, joint.angles, endpoint=False))
-    model, _ = glm.fit(counts, families.Poisson(), 0, transforms=turns, clusters=joint.clusters)
-    planes = transforms.slices(shape, joint.rotations)
-    solid, _ = glm.fit(counts, families.Poisson(), 0, transforms=planes)
-    linear, _ = epca.fit(counts, families.Poisson(), config.rank)
-    pca = PCA(config.rank, random_state=0).fit(counts)
+    Attributes:
+        config: The settings of the fits.
+        source: The clean patterns from which the training counts are drawn.
+        counts: The training counts.
+        clean: The test patterns.
+        noisy: Their counts.
+    """
+
+    config: JointConfig
+    source: Population
+    counts: scipy.sparse.csr_array
+    clean: Images
+    noisy: Images
+
+    @classmethod
+    def draw(cls, population: Population, config: JointConfig, rng: np.random.Generator) -> Self:
+        """Hold out the first quarter of the orientations."""
+        held = len(population.patterns) // 4
+        source = Population(
+            population.patterns[held:], population.rotations[held:], population.shape
+        )
+        _, counts = source.draw(config.size, rng)
+        clean = population.patterns[rng.integers(held, size=config.held_out)]
+        return cls(config, source, counts, clean, sparse_poisson(clean, rng).toarray())
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        """The shape of the detector's central region, which `glm` fits."""
+        return self.cropped(self.clean).shape[1:]
+
+    def cropped(self, patterns: Images) -> Float[np.ndarray, "n h h"]:
+        """Return a view of the central region."""
+        side = self.source.shape[0]
+        margin = int(side * (1 - self.config.crop) / 2)
+        return patterns.reshape(-1, side, side)[:, margin : side - margin, margin : side - margin]
+
+    def uncropped(self, centres: Any) -> Images:
+        """Return whole patterns, with the mean training count outside the central region."""
+        patterns = np.tile(self.counts.mean(0), (len(centres), 1))
+        self.cropped(patterns)[:] = centres
+        return patterns
+
+    def fit(self, rotations: transforms.Transforms, **options: Any) -> tuple[glm.Model, Images]:
+        """Fit `glm` at rank 0. Return the model and the denoised test patterns."""
+        if self.config.steps != "auto":
+            options |= {"steps": self.config.steps, "tol": 0}
+        counts = self.cropped(self.counts.toarray())
+        model, _ = glm.fit(counts, families.Poisson(), 0, transforms=rotations, **options)
+        return model, self.uncropped(glm.denoise(model, self.cropped(self.noisy)))
+
+    def scored(self, denoised: dict[str, Images]) -> dict[str, Any]:
+        """Return each method's mean squared error over the whole detector, and a few patterns."""
+        errors = {
+            k: float(np.mean((v - self.clean) ** 2, dtype=float)) for k, v in denoised.items()
+        }
+        shown = {"clean": self.clean, "noisy": self.noisy} | denoised
+        return {"errors": errors, "patterns": {k: v[:_SHOWN].tolist() for k, v in shown.items()}}
+
+
+def compare(split: Split, truth: Truth, config: XfelConfig) -> dict[str, Any]:
+    """Score the 2-D classification, the linear denoisers and the Bayes estimator."""
+    angles = np.linspace(0, 180, config.joint.angles, endpoint=False)
+    rotations, noisy = transforms.rotations(split.window, angles), split.noisy
+    model, classified = split.fit(rotations, clusters=config.joint.clusters)
+    pca = PCA(config.rank, random_state=0).fit(split.counts)
     denoised = {
         "pca": pca.inverse_transform(pca.transform(noisy)),
-        "eblp": np.asarray(epca.denoise(linear, noisy)),
+        "eblp": np.asarray(epca.denoise(fit_epca(split.counts, config.rank), noisy)),
         "best_linear": best_linear(noisy, truth),
-        "glm": np.asarray(glm.denoise(model, noisy)).reshape(clean.shape),
-        "volume": np.asarray(glm.denoise(solid, noisy)).reshape(clean.shape),
-        "bayes": bayes(noisy, seen),
+        "glm": classified,
+        "bayes": bayes(noisy, split.source.patterns),
     }
     largest = np.argsort(-np.asarray(model.log_weights))[:_CLASSES]
-    classes = [turns.apply(np.exp(model.intercept[k]), 0).ravel() for k in largest]
-    shown = {"clean": clean, "noisy": noisy} | denoised
-    return {
-        "errors": {k: float(np.mean((v - clean) ** 2, dtype=float)) for k, v in denoised.items()},
-        "patterns": {name: patterns[:_SHOWN].tolist() for name, patterns in shown.items()},
-        "classes": np.array(classes).tolist(),
-        "sections": [unseen[:_SECTIONS].tolist(), sections(solid, population, _SECTIONS).tolist()],
-    }
+    classes = split.uncropped([rotations.apply(np.exp(model.intercept[k]), 0) for k in largest])
+    return split.scored(denoised) | {"classes": classes.tolist()}
 
 
 def bayes(counts: Images, patterns: Float[np.ndarray, "m p"]) -> Images:
@@ -67,46 +114,47 @@ def bayes(counts: Images, patterns: Float[np.ndarray, "m p"]) -> Images:
 
 
 def question(errors: dict[str, Spread], config: XfelConfig) -> Claim:
-    """Ask whether the poses are worth more than knowing the covariance."""
+    """Ask whether inferring orientations gains more than knowing the covariance."""
     ours = {name: Spread(1e3 * error.values) for name, error in errors.items()}
     return Claim(
-        "Does a model with poses beat the best linear denoiser, on patterns outside its fit?",
+        "Does inferring the orientations beat the best linear denoiser, on held-out patterns?",
         "",
-        f"Error ×10³: glm in 3-D {ours['volume']:.3f}; in 2-D {ours['glm']:.3f}; EBLP "
+        f"MSE ×10³: glm in 3-D {ours['volume']:.3f}; in 2-D {ours['glm']:.3f}; EBLP "
         f"{ours['eblp']:.3f}; PCA {ours['pca']:.3f}; best linear {ours['best_linear']:.3f}; Bayes "
         f"with the true intensity {ours['bayes']:.3f}",
-        f"its mean squared error is the lower, from {config.joint.size} patterns",
+        f"both of glm's fits to {config.joint.size} patterns have a lower mean squared error",
         max(errors["glm"].mean, errors["volume"].mean) < errors["best_linear"].mean,
         further=True,
     )
 
 
-def pictures(trial: dict[str, Any], config: XfelConfig) -> list[Picture]:
-    """Show held-out patterns under each denoiser, and the latent patterns."""
-    joint, patterns = config.joint, {k: np.array(v) for k, v in trial["patterns"].items()}
+def pictures(trial: dict[str, Any], volume: dict[str, Any], config: XfelConfig) -> list[Picture]:
+    """Show held-out patterns under each denoiser, the 2-D classes and the 3-D sections."""
+    joint, patterns = config.joint, trial["patterns"] | volume["patterns"]
+    patterns = {name: patterns[name] for name in _COLUMNS}
     classes = np.sqrt(middle(np.array(trial["classes"]), config))
-    row = [Mosaic("latent patterns", classes, limits=(0, float(classes.max())))]
-    true, learned = (np.sqrt(middle(np.array(each), config)) for each in trial["sections"])
+    row = [Mosaic("2-D classes", classes, limits=(0, float(classes.max())))]
+    true, learned = (np.sqrt(middle(np.array(each), config)) for each in volume["sections"])
     limits = 0, float(true.max())
-    where = "the middle half of the detector, on a square-root scale."
+    where = "the central half of the detector, on a square-root scale."
     return [
         Picture(
             "joint",
-            f"Beyond the slides: patterns outside a fit to {joint.size}, denoised by PCA, ePCA, "
-            f"the best linear predictor, glm and Bayes' rule with the true intensity: {where}",
+            f"Beyond the slides: held-out patterns, denoised by models fitted to {joint.size} "
+            f"others. “Best linear” and “Bayes” are given the truth. The images show {where}",
             mosaics(pattern_row(patterns, config, _SHOWN)),
         ),
         Picture(
             "joint_classes",
-            f"The {len(classes)} commonest of the {joint.clusters} patterns that glm learns, each "
-            f"of which it tries at {joint.angles} angles: {where}",
+            f"The {len(classes)} largest of the {joint.clusters} 2-D classes that glm learns, with "
+            f"{joint.angles} in-plane rotations. The images show {where}",
             mosaics(row),
         ),
         Picture(
             "joint_sections",
             f"Central sections of the true intensity, and of the one that glm learns from "
-            f"{joint.size} patterns at {joint.rotations} rotations. One rotation of the whole "
-            f"volume relates them. They show {where}",
+            f"{joint.size} patterns at {joint.rotations} orientations. The learned volume is "
+            f"registered to the true one by other sections. The images show {where}",
             mosaics(
                 [Mosaic("true intensity", true, limits=limits)],
                 [Mosaic("learned intensity", learned, limits=limits)],

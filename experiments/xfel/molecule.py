@@ -1,4 +1,4 @@
-"""The atoms that scatter: read from a PDB or mmCIF file, or made up."""
+"""The atoms that scatter: read from a PDB or mmCIF file, or generated."""
 
 import hashlib
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ from .spiked import (
     marchenko_pastur,
 )
 
-_DATA = "planted Poisson model"
+_DATA = "spiked Poisson model"
 _NORMALIZATIONS = {
     "raw": "Before homogenization",
     "homogenized": "After homogenization",
@@ -53,7 +53,7 @@ def measure(trials: list[SpikedTrial], config: SpikedConfig) -> dict[str, Any]:
             name: Spread([[found[name] for found in t.recovery] for t in trials])
             for name in trials[0].recovery[0]
         },
-        "hardy_weinberg_gap": max(t.hardy_weinberg for t in trials),
+        "hardy_weinberg_gap": Spread([t.hardy_weinberg for t in trials]),
     }
 
 
@@ -61,7 +61,7 @@ def claims(metrics: dict[str, Any]) -> list[Claim]:
     """Test the claims."""
     noise, signal = metrics["distance_noise"], metrics["distance_signal"]
     recovery = {name: Spread(s.values.mean(1)) for name, s in metrics["recovery"].items()}
-    gap, bias = metrics["hardy_weinberg_gap"], metrics["spike_bias"]
+    gap, bias = metrics["hardy_weinberg_gap"].values.max(), metrics["spike_bias"]
     return [
         Claim(
             "Homogenized noise follows the Marchenko–Pastur law.",
@@ -81,15 +81,15 @@ def claims(metrics: dict[str, Any]) -> list[Claim]:
             "The top eigenvalues are too large, and shrinkage corrects them.",
             "“Need to Shrink!”",
             f"Bias {bias['unshrunk']:.0%}; after shrinkage {bias['shrunk']:.0%}",
-            "shrinkage at least halves the planted spikes' mean relative bias",
+            "shrinkage at least halves the spikes' mean relative bias",
             2 * abs(bias["shrunk"].mean) < bias["unshrunk"].mean,
         ),
         Claim(
-            "Homogenization strengthens a planted spike.",
+            "Homogenization improves the recovery of a spike.",
             "“Improves signal strength”",
             f"Squared cosine {recovery['homogenized']:.2f}; debiased {recovery['debiased']:.2f}; "
             f"sample {recovery['sample']:.2f}",
-            "over all amplitudes, its first PC is the nearest of the three to the planted one",
+            "over all amplitudes, its first PC is the nearest of the three to the true one",
             recovery["homogenized"].mean > max(recovery["debiased"].mean, recovery["sample"].mean),
         ),
         Claim(

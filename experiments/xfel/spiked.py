@@ -1,4 +1,4 @@
-"""The slides' side claims, tested on small planted models through ePCA's separate stages."""
+"""The slides' side claims, tested on small spiked models through ePCA's separate stages."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ def distance_from_law(eigenvalues: Float[np.ndarray, " p"], gamma: float) -> flo
 
 
 @dataclass(frozen=True)
-class Planted:
+class SpikedCounts:
     """Poisson counts whose rates are mean + factors · patterns, with factors of ±1."""
 
     counts: Float[np.ndarray, "n p"]
@@ -49,8 +49,8 @@ class Planted:
         rng: np.random.Generator,
         *,
         relative: bool,
-    ) -> "Planted":
-        """Plant random signs at each amplitude, which is in counts or relative to the mean."""
+    ) -> "SpikedCounts":
+        """Use random signs at each amplitude, which is in counts or relative to the mean."""
         mean = np.geomspace(*RATES, config.features)
         signs = rng.choice([-1, 1], (len(amplitudes), config.features))
         patterns = amplitudes[:, None] * signs * (mean if relative else 1)
@@ -75,14 +75,14 @@ def spectra(counts: Float[np.ndarray, "n p"]) -> Spectra:
     return {name: np.linalg.eigvalsh(matrix)[::-1] for name, matrix in matrices.items()}
 
 
-def spike_recovery(planted: Planted) -> dict[str, float]:
-    """Return the squared cosine between the planted pattern and each estimator's first PC."""
-    sample = epca.sample_covariance(planted.counts, families.Poisson())
+def spike_recovery(data: SpikedCounts) -> dict[str, float]:
+    """Return the squared cosine between the true pattern and each estimator's first PC."""
+    sample = epca.sample_covariance(data.counts, families.Poisson())
     debiased = epca.debias(sample)
     stages = {"sample": sample, "debiased": debiased, "homogenized": epca.homogenize(debiased)}
     found = {name: np.linalg.eigh(stage.matrix)[1][:, -1] for name, stage in stages.items()}
     found["homogenized"] = found["homogenized"] * np.sqrt(np.asarray(sample.noise_var))
-    truth = planted.patterns[0] / np.linalg.norm(planted.patterns[0])
+    truth = data.patterns[0] / np.linalg.norm(data.patterns[0])
     return {name: float((v @ truth) ** 2 / (v @ v)) for name, v in found.items()}
 
 
@@ -120,14 +120,14 @@ class SpikedTrial:
     @classmethod
     def run(cls, config: SpikedConfig, rng: np.random.Generator) -> "SpikedTrial":
         """Draw the data and measure it."""
-        strong = Planted.draw(config, STRONG, rng, relative=True)
-        weak = Planted.draw(config, WEAK, rng, relative=False)
-        single = (Planted.draw(config, a, rng, relative=False) for a in AMPLITUDES[:, None])
+        strong = SpikedCounts.draw(config, STRONG, rng, relative=True)
+        weak = SpikedCounts.draw(config, WEAK, rng, relative=False)
+        single = (SpikedCounts.draw(config, a, rng, relative=False) for a in AMPLITUDES[:, None])
         return cls(
-            noise=spectra(Planted.draw(config, np.zeros(0), rng, relative=False).counts),
+            noise=spectra(SpikedCounts.draw(config, np.zeros(0), rng, relative=False).counts),
             signal=spectra(strong.counts),
             spiked=spectra(weak.counts)["homogenized"],
             spikes=weak.spikes,
-            recovery=[spike_recovery(planted) for planted in single],
+            recovery=[spike_recovery(data) for data in single],
             hardy_weinberg=hardy_weinberg_gap(config, rng),
         )

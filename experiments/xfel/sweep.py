@@ -42,7 +42,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What every method makes of one sample, by the method's name."""
+    """Every method's results on one sample, by the method's name."""
 
     errors: dict[str, dict[str, float]]
     spectra: dict[str, LowRank]
@@ -53,7 +53,7 @@ def analyse(
     sample: Sample, running: RunningCovariance, truth: Truth, config: XfelConfig
 ) -> Analysis:
     """Estimate the covariance and denoise, by every method."""
-    model, _ = epca.fit(sample.counts, families.Poisson(), config.rank)
+    model = denoisers.fit_epca(sample.counts, config.rank)
     mean, noisy = np.asarray(model.mean), sample.noisy
     matrix = running.extend_to(sample.counts)
     dense = {"sample": matrix, "debiased": covariances.debiased(matrix, mean)}

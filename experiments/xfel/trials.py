@@ -1,5 +1,6 @@
 """The experiment's costly parts, trial by trial, each stored so that a run can resume."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..context import Context
-from . import collins, joint
+from . import collins, joint, volume
 from .config import XfelConfig
 from .covariances import Truth
 from .molecule import Molecule
@@ -15,6 +16,16 @@ from .simulator import simulate
 from .sweep import Sample, run_trial
 
 _STREAMS = ("population", "sweep", "collins", "showcase", "spiked", "joint")
+# The fields that each part does not read. All others count, so a new one leaves no trial stale.
+_NEVER_READ = {"trials", "collins.trials", "joint.trials", "spiked", "structure", "headline_size"}
+_SIZES = {"sizes", "steerable_size", "steerable_rival"}
+_NOT_READ = {
+    "sweep": {"collins", "joint"},
+    "collins": _SIZES | {"joint"},
+    "classes": _SIZES | {"collins", "scored", "joint.rotations"},
+    "volume": _SIZES | {"collins", "scored", "rank", "joint.angles", "joint.clusters"},
+}
+Trial = dict[str, Any]
 
 
 def generator(config: XfelConfig, stream: str, trial: int = 0) -> np.random.Generator:
@@ -31,40 +42,51 @@ class Trials:
         self.population = simulate(molecule, config.detector, config.orientations, rng)
         self.truth = Truth.of(self.population)
 
-    def sweep(self) -> list[dict[str, Any]]:
+    def sweep(self) -> list[Trial]:
         """Return the results of `run_trial`."""
 
-        def compute(trial: int) -> dict[str, Any]:
+        def compute(trial: int) -> Trial:
             rng = generator(self.config, "sweep", trial)
             return run_trial(self.population, self.truth, self.config, rng)
 
-        return self._each("sweep", self.config.trials, compute, unused={"collins", "joint"})
+        return self._each("sweep", self.config.trials, compute)
 
-    def baseline(self) -> list[dict[str, Any]]:
+    def baseline(self) -> list[Trial]:
         """Return the results of `collins.compare`."""
 
-        def compute(trial: int) -> dict[str, Any]:
+        def compute(trial: int) -> Trial:
             rng = generator(self.config, "collins", trial)
             sample = Sample.draw(self.population, self.config.collins.size, self.config.scored, rng)
             return collins.compare(sample, self.config, rng)
 
-        return self._each("collins", self.config.collins.trials, compute, unused={"joint"})
+        return self._each("collins", self.config.collins.trials, compute)
 
-    def joint(self) -> list[dict[str, Any]]:
+    def classes(self) -> list[Trial]:
         """Return the results of `joint.compare`."""
 
-        def compute(trial: int) -> dict[str, Any]:
-            rng = generator(self.config, "joint", trial)
-            return joint.compare(self.population, self.truth, self.config, rng)
+        def compute(trial: int) -> Trial:
+            return joint.compare(self._split(trial), self.truth, self.config)
 
-        return self._each("joint", self.config.joint.trials, compute, unused={"collins"})
+        return self._each("classes", self.config.joint.trials, compute)
 
-    def _each(self, name: str, count: int, compute: Any, unused: set[str]) -> list[dict[str, Any]]:
-        # Every field counts unless it is known not to, so a new one cannot leave a trial stale.
-        ignored = unused | {"trials", "spiked", "structure"}
-        inputs = {key: value for key, value in asdict(self.config).items() if key not in ignored}
-        inputs["molecule"] = self._digest
+    def volume(self) -> list[Trial]:
+        """Return the results of `volume.reconstruct`, on the same patterns as `classes`."""
+
+        def compute(trial: int) -> Trial:
+            return volume.reconstruct(self._split(trial), self.population)
+
+        return self._each("volume", self.config.joint.trials, compute)
+
+    def _split(self, trial: int) -> joint.Split:
+        rng = generator(self.config, "joint", trial)
+        return joint.Split.draw(self.population, self.config.joint, rng)
+
+    def _each(self, name: str, count: int, compute: Callable[[int], Trial]) -> list[Trial]:
+        inputs = asdict(self.config) | {"molecule": self._digest}
+        for field in sorted(_NEVER_READ | _NOT_READ[name], reverse=True):  # before its table
+            table, _, key = field.rpartition(".")
+            del (inputs[table] if table else inputs)[key]
         return [
             self._context.remember(f"{name}-{trial}", inputs, partial(compute, trial))
-            for trial in self._context.track(range(count), f"{name} trials")
+            for trial in self._context.track(range(count), f"xfel {name} trials")
         ]

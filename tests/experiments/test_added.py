@@ -70,9 +70,31 @@ def test_metrics_of_any_ordinary_kind_are_written_as_strict_json(tmp_path):
         return Result("Mine", config, DATA, metrics, [Claim("So.", "", "", "", jnp.array(True))])
 
     record = run(tmp_path, ["mine"], mine=cli.Experiment(measured))["mine"]
-    lost = {"mean": None, "std": None, "trials": 1}
+    lost = {"mean": None, "std": None, "trials": 1, "values": [None]}
     assert record["metrics"] == {"3": [0, 1], "lost": lost, "inner": {"seed": 0}}
     assert record["claims"][0]["holds"] is True
+
+
+def test_every_trial_is_kept_and_a_users_metrics_are_on_the_page(tmp_path):
+    metrics = {
+        "error": {"<mine>": Spread([1.25, 2.0, 8.75])},
+        "pair": jnp.array([3, 4]),
+        "map": np.ones((7, 9)),
+        "note": None,
+        "rows": [{"size": 5}],
+    }
+    mine = cli.Experiment(lambda config, _: Result("Mine", config, DATA, metrics))
+    error = run(tmp_path, ["mine"], mine=mine)["mine"]["metrics"]["error"]["<mine>"]
+    assert (error["values"], error["mean"]) == ([1.25, 2, 8.75], 4)
+    page = (tmp_path / "index.html").read_text("utf-8")
+    assert re.findall("<tr><td>(.*)</td><td>(.*)</td><td>(.*)</td></tr>", page) == [
+        ("error.&lt;mine&gt;", "4 ± 4.131", "1.25, 2, 8.75"),
+        ("pair[0]", "3", ""),
+        ("pair[1]", "4", ""),
+        ("map", "7 × 9 values, in metrics.json", ""),
+        ("note", "None", ""),
+        ("rows.0.size", "5", ""),
+    ]
 
 
 def test_the_config_that_the_report_shows_reads_back(tmp_path):

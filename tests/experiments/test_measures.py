@@ -4,8 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.datasets import load_digits
+from sklearn.neighbors import KNeighborsClassifier
 
 from jcomp import epca, families, tca, transforms
+from jcomp_experiments.digits.classifiers import fit_neighbours
 from jcomp_experiments.faces.measures import footprint, shift_share
 from jcomp_experiments.pyramid import Scenes, recovery, surface_normals
 from jcomp_experiments.xfel import Population, covariances, denoisers
@@ -99,3 +102,10 @@ def test_the_true_pyramid_scores_perfectly_wherever_it_lies():
     np.testing.assert_allclose(peaks.weights, 0.5, atol=0.01)
     np.testing.assert_allclose(peaks.lights[:, 0], scenes.lights, atol=0.04)
     np.testing.assert_allclose(peaks.lights[:, 1], scenes.lights * [-1, -1, 1], atol=0.04)
+
+
+def test_k_is_chosen_by_the_leave_one_out_error():
+    rows, labels = load_digits(return_X_y=True)
+    noisy, labels = rows[:300] + np.random.default_rng(0).normal(0, 6, (300, 64)), labels[:300]
+    scores = [KNeighborsClassifier(k).fit(noisy, labels).score(None, labels) for k in range(1, 10)]
+    assert fit_neighbours(noisy, labels).n_neighbors == 1 + np.argmax(scores) > 1

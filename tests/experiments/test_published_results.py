@@ -66,4 +66,5 @@ def test_epca_denoises_lysozyme_and_finds_its_eigenvalues(context):
     assert metrics["gain_over_pca"].mean[2] >= 8
     assert abs(metrics["eigenvalue_error"]["scaled"].values[:, 2, :3]).max() < 0.1
     assert metrics["steerable"].mean[0] < metrics["denoising"]["eblp"].mean[1]
-    assert metrics["joint"]["glm"].mean < 0.16e-3 < metrics["joint"]["best_linear"].mean
+    joint = {name: error.mean for name, error in metrics["joint"].items()}
+    assert joint["bayes"] < joint["volume"] < joint["glm"] < joint["best_linear"]

@@ -58,7 +58,7 @@ def test_a_quick_run_reports_everything(name, no_data, tmp_path, capsys):
     assert first["data"]["stand_in"] == stand_in
     said = capsys.readouterr().out
     assert ("(stand-in)" in page.text) == ("(stand-in)" in said) == stand_in
-    assert said.endswith(" --download\n" if stand_in else "No data was a stand-in.\n")
+    assert said.endswith(" --download\n" if stand_in else "No stand-in data was used.\n")
 
 
 @pytest.mark.slow
@@ -71,6 +71,19 @@ def test_a_run_repeats(name, no_data, tmp_path, monkeypatch):
     first, again = (run(name, tmp_path / out, "--faces.restarts", "2") for out in "ab")
     del first["timings"], again["timings"]
     assert again == first
+
+
+@pytest.mark.slow
+def test_several_experiments_run_in_other_processes_and_keep_their_order(no_data, tmp_path, capsys):
+    options = ["--config", str(QUICK), "--out", str(tmp_path)]
+    assert cli.main(["faces", "pyramid", *options]) == 0
+    assert [link for link in Page(tmp_path / "index.html").links if link[0] == "#"] == [
+        "#faces",
+        "#pyramid",
+    ]
+    assert metrics(tmp_path / "faces")["config"]["train"] == 20
+    assert cli.main(["faces", "xfel", "--data", str(tmp_path / "absent"), *options]) == 2
+    assert "absent, which is not a folder" in capsys.readouterr().err
 
 
 def result_of(claims, data):
@@ -97,8 +110,8 @@ def test_the_papers_claims_stand_apart_and_a_failure_is_explained(tmp_path, caps
     assert all(words in further for words in ("Asked?", "One short."))
     assert "Never shown." not in text + (tmp_path / "one" / "metrics.json").read_text()
 
-    console.summarize(result, 1.0)
-    assert capsys.readouterr().out.splitlines()[1:] == [
+    console.summarize("one", result, 1.0)
+    assert capsys.readouterr().out.splitlines()[2:] == [
         "  the paper's claims: 2 of 3 hold",
         "    does not hold: Failed.",
         "      rule: it is 3",
