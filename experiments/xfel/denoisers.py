@@ -1,6 +1,7 @@
 """ePCA's fit, and the denoisers that it is compared with."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from .covariances import LowRank, Truth
 Images = Float[np.ndarray, "n p"]
 
 
-def fit_epca(counts: Any, rank: int) -> epca.Model:
+def fit_epca(counts: Any, rank: int, fit: Callable = epca.fit) -> epca.Model:
     """Fit ePCA. The simulated pulses have one fluence, so what varies in the totals is signal."""
     with warnings.catch_warnings(record=True) as caught:
-        model, _ = epca.fit(counts, families.Poisson(), rank)
+        model, _ = fit(counts, families.Poisson(), rank)
     for warning in caught:
         if getattr(warning.message, "code", None) != "uneven_totals":
             warnings.warn(warning.message, stacklevel=2)

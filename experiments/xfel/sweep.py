@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from jcomp import epca, families
+from jcomp import epca
 
 from . import covariances, denoisers
 from .config import TOP, XfelConfig
@@ -84,7 +84,7 @@ def denoise_steerable(sample: Sample, config: XfelConfig) -> Float[np.ndarray, "
     """Denoise with the rotation-invariant fit."""
     shape = (-1, config.detector.pixels, config.detector.pixels)
     images = sample.counts.toarray().reshape(shape)
-    model, _ = epca.fit_steerable(images, families.Poisson(), config.rank)
+    model = denoisers.fit_epca(images, config.rank, epca.fit_steerable)
     denoised = epca.denoise(model, sample.noisy.reshape(shape))
     return np.asarray(denoised).reshape(sample.noisy.shape)
 
