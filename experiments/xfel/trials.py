@@ -82,7 +82,7 @@ class Trials:
         return joint.Split.draw(self.population, self.config.joint, rng)
 
     def _each(self, name: str, count: int, compute: Callable[[int], Trial]) -> list[Trial]:
-        inputs = asdict(self.config) | {"molecule": self._digest}
+        inputs: dict[str, Any] = asdict(self.config) | {"molecule": self._digest}
         for field in sorted(_NEVER_READ | _NOT_READ[name], reverse=True):  # before its table
             table, _, key = field.rpartition(".")
             del (inputs[table] if table else inputs)[key]
