@@ -19,11 +19,11 @@ Images = Float[np.ndarray, "n p"]
 
 def fit_epca(counts: Any, rank: int, fit: Callable = epca.fit) -> epca.Model:
     """Fit ePCA. The simulated pulses have one fluence, so what varies in the totals is signal."""
-    with warnings.catch_warnings(record=True) as caught:
-        model, _ = fit(counts, families.Poisson(), rank)
-    for warning in caught:
-        if getattr(warning.message, "code", None) != "uneven_totals":
-            warnings.warn(warning.message, stacklevel=2)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model, info = fit(counts, families.Poisson(), rank)
+    for warning in info.warnings:
+        if warning.code != "uneven_totals":
+            warnings.warn(warning, stacklevel=2)
     return model
 
 

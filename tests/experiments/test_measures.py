@@ -1,5 +1,7 @@
 """The experiments' shortcuts and measures, against their literal definitions."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from jcomp_experiments.digits.classifiers import fit_neighbours
 from jcomp_experiments.faces.measures import footprint, shift_share
 from jcomp_experiments.pyramid import Scenes, recovery, surface_normals
 from jcomp_experiments.xfel import Population, covariances, denoisers
+from jcomp_experiments.xfel.denoisers import fit_epca
 from jcomp_experiments.xfel.spiked import distance_from_law
 
 
@@ -109,3 +112,12 @@ def test_k_is_chosen_by_the_leave_one_out_error():
     noisy, labels = rows[:300] + np.random.default_rng(0).normal(0, 6, (300, 64)), labels[:300]
     scores = [KNeighborsClassifier(k).fit(noisy, labels).score(None, labels) for k in range(1, 10)]
     assert fit_neighbours(noisy, labels).n_neighbors == 1 + np.argmax(scores) > 1
+
+
+def test_varying_totals_draw_no_warning_in_the_xfel_fits():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.uniform(2, 6, (300, 1)) * np.ones(40))
+    with pytest.warns(UserWarning, match="total"):
+        epca.fit(counts, families.Poisson(), 1)
+    with warnings.catch_warnings(action="error"):
+        assert fit_epca(counts, 1).rank == 1
