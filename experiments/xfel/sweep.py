@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from jcomp import epca, families
+from jcomp import epca
 
 from . import covariances, denoisers
 from .config import TOP, XfelConfig
@@ -42,7 +42,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What every method makes of one sample, by the method's name."""
+    """Every method's results on one sample, by the method's name."""
 
     errors: dict[str, dict[str, float]]
     spectra: dict[str, LowRank]
@@ -53,7 +53,7 @@ def analyse(
     sample: Sample, running: RunningCovariance, truth: Truth, config: XfelConfig
 ) -> Analysis:
     """Estimate the covariance and denoise, by every method."""
-    model, _ = epca.fit(sample.counts, families.Poisson(), config.rank)
+    model = denoisers.fit_epca(sample.counts, config.rank)
     mean, noisy = np.asarray(model.mean), sample.noisy
     matrix = running.extend_to(sample.counts)
     dense = {"sample": matrix, "debiased": covariances.debiased(matrix, mean)}
@@ -84,7 +84,7 @@ def denoise_steerable(sample: Sample, config: XfelConfig) -> Float[np.ndarray, "
     """Denoise with the rotation-invariant fit."""
     shape = (-1, config.detector.pixels, config.detector.pixels)
     images = sample.counts.toarray().reshape(shape)
-    model, _ = epca.fit_steerable(images, families.Poisson(), config.rank)
+    model = denoisers.fit_epca(images, config.rank, epca.fit_steerable)
     denoised = epca.denoise(model, sample.noisy.reshape(shape))
     return np.asarray(denoised).reshape(sample.noisy.shape)
 
