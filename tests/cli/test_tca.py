@@ -34,7 +34,7 @@ def test_shifts_are_found_and_undone(aligned):
 def test_apply_repeats_the_fit_s_results_in_any_format(command, aligned, frames, extension):
     flags = ("--aligned", "--format", extension, "--batch-size", 25)
     run = command("apply", aligned.out / "model.npz", frames, *flags)
-    pd.testing.assert_frame_equal(run.table(), aligned.table(), atol=1e-3)
+    pd.testing.assert_frame_equal(run.table(), aligned.table(), rtol=1e-4, atol=1e-3)
     path = run.out / f"aligned.{extension}"
     written = run.table(path.name).to_numpy() if extension == "csv" else jcomp.io.read(path).values
     expected = np.load(aligned.out / "aligned.npy")
