@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from .._data import Batch, Samples
 from ..linalg import largest, matmul, safe_divide, safe_sqrt, solve_iteratively
+from ..transforms import Transforms
 from .data import gains_of, weights_of
 from .expansion import expanded
 from .likelihood import View, over_clusters
@@ -82,6 +83,12 @@ def matched(batch: Batch, spectra: Float[Array, "3 r"], rings: Rings) -> Batch:
     gains *= (spectra[2] * _whitening(spectra, rings) / spectra[1])[None, rings.index]
     images = rings.images(rings.spectra(batch.values.entries) * gains.at[:, 0].set(1))
     return batch.replace(values=batch.values.replace(array=images))
+
+
+def matched_colour(spectra: Float[Array, "3 r"], transforms: Transforms) -> Float[Array, " m"]:
+    """Return the power of `matched` images in each cosine of the latent image, over its mean."""
+    colour = Rings(transforms.shape).of_cosines(spectra[2] ** 2, transforms.latent_shape)
+    return colour / colour.mean()
 
 
 def _whitening(spectra: Float[Array, "3 r"], rings: Rings) -> Float[Array, " r"]:

@@ -28,6 +28,7 @@ from .._em.starts import Take
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .centering import recenter
 from .data import for_model, log_pose_prior, weights_of
+from .deconvolution import matched_colour
 from .likelihood import IMPOSSIBLE, View
 from .model import (
     DROPPED,
@@ -69,7 +70,8 @@ def seeded(
     pilot = jax.tree.map(lambda x: x.reshape(-1, halves, *x.shape[1:]), (images, *known))
 
     def step(seeds: Mixture, plan: tuple) -> Mixture:
-        params = take(learned(seeds), lambda: learned(_step(seeds, settings, *pilot, *plan)))
+        given = seeds, settings, problem.spectra, *pilot, *plan
+        params = take(learned(seeds), lambda: learned(_step(*given)))
         return seeds.replace(**params)
 
     return _survivors(repeat(step, seeds, _plan()))
@@ -123,6 +125,7 @@ def _weighted(batch: Batch) -> tuple[Float[Array, "n p"], Float[Array, " n"], An
 def _step(
     seeds: Mixture,
     settings: Settings,
+    spectra: Float[Array, "3 r"] | None,
     images: Float[Array, "j halves p"],
     weights: Float[Array, "j halves"],
     log_prior: Float[Array, "j halves l"] | None,
@@ -144,7 +147,8 @@ def _step(
     if log_prior is not None:
         expected = matmul(weights, jax.nn.softmax(log_prior[:, half]))
         favor = noise * (log_prior[:, half] - log_prior[:, half].max(1, keepdims=True))
-    fits, members = _fits(*jax.lax.stop_gradient((view, _filtered(seeds, sizes), images, favor)))
+    given = view, _filtered(seeds, sizes, spectra), images, favor
+    fits, members = _fits(*jax.lax.stop_gradient(given))
 
     blank = jnp.full(len(images), -noise * math.log(len(images)))  # as if one image were junk
     kept = jnp.where(thins, _most_missed(fits, blank, weights, sizes), alive(seeds))
@@ -188,9 +192,11 @@ def _step(
     return recenter(seeds, Stage(recenter=2 - step % 2), counts, counts, expected)
 
 
-def _filtered(seeds: Mixture, sizes: Float[Array, " c"]) -> Mixture:
+def _filtered(seeds: Mixture, sizes: Float[Array, " c"], spectra: Array | None) -> Mixture:
     """Return the Wiener-filtered means."""
-    noise = latent_variances(seeds).mean(1) / jnp.maximum(sizes, 1)
+    noise = (latent_variances(seeds).mean(1) / jnp.maximum(sizes, 1))[:, None]
+    if spectra is not None:
+        noise *= matched_colour(spectra, seeds.transforms)[None]
     each = jax.vmap(partial(wiener, shape=seeds.transforms.latent_shape))
     means = each(seeds.mean.reshape(len(seeds), -1), noise)
     return seeds.replace(mean=means.reshape(seeds.mean.shape))

@@ -66,11 +66,11 @@ def smoothed(
 
 
 def wiener(
-    image: Float[Array, " m"], noise: Float[Array, ""], shape: tuple[int, ...]
+    image: Float[Array, " m"], noise: Float[Array, " #m"], shape: tuple[int, ...]
 ) -> Float[Array, " m"]:
-    """Filter white noise of this variance out of an image."""
-    unit, ones = jnp.sqrt(noise), jnp.ones_like(image)
-    gains = _learned((image / unit)[None], ones[None], ones, ones[:1], ones[0], shape)[1]
+    """Filter noise out of an image, given its variance in each cosine."""
+    white, ones = filtered(image[None], jax.lax.rsqrt(noise)[None], shape), jnp.ones_like(image)
+    gains = _learned(white, ones[None], ones, ones[:1], ones[0], shape)[1]
     return image - filtered(image[None], by_coefficient(1 - gains, 1, shape), shape)[0]
 
 

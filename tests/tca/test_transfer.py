@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import starfile
+from scipy.fft import dctn, idctn
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import jcomp
 from jcomp import tca, transforms
+from jcomp.tca.smoothness import wiener
 from tests.common import assert_close, assert_matches_differences, tolerance
 from tests.tca import oracle
 from tests.tca.cases import filmed, random_model, scene, share_right
@@ -183,3 +185,14 @@ def test_the_ctf_is_that_of_relion_project(flipped, tmp_path):
         phase_flipped=np.full(2, flipped)
     )
     assert_close(filtered(plain, transfer((48, 48))), expected, 0.02)
+
+
+def test_a_seed_is_rid_of_coloured_noise_and_keeps_its_signal():
+    shape, rng = (48, 48), np.random.default_rng(0)
+    radius = np.hypot(*np.indices(shape)) / 96
+    colour = np.where(abs(radius - 0.2) < 0.06, 9.0, 0.2)
+    signal = np.where(radius < 0.08, 5 * rng.normal(size=shape), 0)
+    noisy = idctn(signal + np.sqrt(colour) * rng.normal(size=shape), norm="ortho").astype("f4")
+    found = wiener(jnp.asarray(noisy.ravel()), jnp.asarray(colour.ravel(), "f4"), shape)
+    left = dctn(np.reshape(found, shape), norm="ortho") - signal
+    assert (left**2).sum() < 0.1 * colour.sum()  # a filter for white noise would leave half
