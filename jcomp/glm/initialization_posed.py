@@ -38,7 +38,7 @@ _CENTERING = 4  # steps between moves to the center
 _LEADS = np.geomspace(2, 10, _STEPS - 1)  # nats, by which annealing lets the best pose lead
 _FIRST_SHAPE = 2.0  # of the flux
 _GRAIN, _CONTRAST = 2.0, 0.3  # of a first volume's noise: in voxels, and in its log rate
-_FIRST_SECTIONS = 2000
+_FIRST_SECTIONS, _PLATEAU = 1000, 64  # a volume can take half of these steps to leave its plateau
 _LEAST_GAIN = 10  # nats, that a move must gain
 
 
@@ -91,15 +91,16 @@ def from_frames(
 
         return branch((step > 0) & (step % _STEPS == 0), afresh, lambda: state)
 
-    learning = np.arange(_SETTLING) >= _CENTERING
+    steps = _SETTLING if model.transforms is transforms else _PLATEAU
+    learning = np.arange(steps) >= _CENTERING
     if clusters > 1:
         state = _thinned(stage(state, _ROUNDS * _STEPS, renewed, True))
-    leads = np.full(_SETTLING, np.inf)
+    leads = np.full(steps, np.inf)
     if clusters == 1 and not transforms._sections:  # which have a center; seeds are sharp by now
         leads[: len(_LEADS)] = _LEADS
-    state = stage(state, _SETTLING, settled, learning, leads)
+    state = stage(state, steps, settled, learning, leads)
     if rank:
-        state = stage(_widened(model, state, key, rank), _SETTLING, refreshed, learning)
+        state = stage(_widened(model, state, key, rank), _SETTLING, refreshed, learning[:_SETTLING])
     if model.transforms is transforms:
         return state
     return advance(samples, whole, State.at(state.params, state.rows, len(transforms)))
