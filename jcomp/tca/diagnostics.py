@@ -149,7 +149,8 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "The residuals show fixed-pattern noise on the sensor, such as a glow, stripes or "
             "dust. The model has no background, so the shifts may be biased toward zero.",
             "subtract it first",
-            "learn it in a fit by the default method, with {background:background=True}",
+            "learn it with {background:background=True}, if the fit uses the default method and "
+            "has no transfer function or custom operator",
             code="sensor_pattern",
         )
     elif survey.bands > _BANDS:
