@@ -1,5 +1,6 @@
 """One TCA step, against the machine and the paper's equations: `python -m benchmarks.tca_step`."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,8 @@ def entrant(
     images = jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
     shifts = transforms.shifts(shape[1:], radius, "wrap" if radius is None else "pad")
     if way == "fast":
-        model, _ = tca.fit(images[:256], shifts, rank, steps=2, tol=0, restarts=1, **options)
+        with warnings.catch_warnings(action="ignore"):  # that the images are only noise
+            model, _ = tca.fit(images[:256], shifts, rank, steps=2, tol=0, restarts=1, **options)
     else:
         model = tca.init(images, shifts, rank, method="paper", **options)
 
@@ -35,7 +37,8 @@ def entrant(
         with jax.enable_x64():
             wide = jax.tree.map(lambda x: x.astype(float) if x.dtype == "f4" else x, model)
             exact = jax.device_get(step(wide, "fast" if way == "fast" else "paper"))
-        return max(np.abs(v - exact[k]).max() / np.abs(exact[k]).max() for k, v in found.items())
+        sizes = {name: np.abs(exact[name]).max() for name in found if exact[name].any()}
+        return max(np.abs(found[name] - exact[name]).max() / size for name, size in sizes.items())
 
     if way == "direct":
         tables = transcription.index_tables(shifts)

@@ -70,8 +70,8 @@ def seeded(
     pilot = jax.tree.map(lambda x: x.reshape(-1, halves, *x.shape[1:]), (images, *known))
 
     def step(seeds: Mixture, plan: tuple) -> Mixture:
-        given = seeds, settings, problem.spectra, *pilot, *plan
-        params = take(learned(seeds), lambda: learned(_step(*given)))
+        stepped = partial(_step, seeds, settings, problem.spectra, *pilot, *plan)
+        params = take(learned(seeds), lambda: learned(stepped()))
         return seeds.replace(**params)
 
     return _survivors(repeat(step, seeds, _plan()))
