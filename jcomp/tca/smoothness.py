@@ -202,7 +202,7 @@ def cosines(flat: Float[Array, "j m"], shape: tuple[int, ...], inverse: bool = F
 
 
 @jax.jit(static_argnums=2)
-def filtered(flat: Float[Array, "j m"], gains: Float[Array, "#j m"], shape: tuple) -> Array:
+def filtered(flat: Float[Array, "j m"], gains: Float[Array, "#j #m"], shape: tuple) -> Array:
     """Multiply each cosine by its gain."""
     return cosines(gains * cosines(flat, shape), shape, inverse=True)
 
