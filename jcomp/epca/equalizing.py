@@ -54,6 +54,7 @@ class NoiseEstimate(PyTree):
     theta: Float[Array, ""]  # of the negative binomial that would give it; 0 if none
     threshold: Float[Array, ""]  # the largest eigenvalue that this noise gives, as now whitened
     understated: Float[Array, " k"]  # by what factor the weights lower each component's variance
+    displaced: Float[Array, ""]  # the whitened variance that gaps move out of the first component
     outlier_test: OutlierTest
 
 
@@ -89,6 +90,7 @@ def _conclude(
         theta=safe_divide(1, jax.lax.stop_gradient(inverse_theta) * design.noise._discrete),
         threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * measured.measured_rise, 1),
         understated=_understated(left),
+        displaced=values[0] * left.across.mean(rows.displaced).clip(0),
         outlier_test=_outlier_test(*jax.lax.stop_gradient((left, vectors)), measured),
     )
 

@@ -229,6 +229,7 @@ def _finish(
             level=found.level,
             theta=found.theta,
             rounding=moments.rounding,
+            displaced=found.displaced / jnp.where(used, values, jnp.inf).min(),
             outliers=spectrum.outliers,
             outlier_places=jnp.where(sample[:, None] >= 0, places, -1),
         ),

@@ -21,6 +21,7 @@ from .._counts.residuals import Residuals, Squares
 from .._data import Samples
 from ..linalg import Eigenpairs, matmul, safe_divide
 from .bright import find_bright
+from .gaps import displaced
 from .shrinkage import edge
 
 _LONE = 0.4  # of a component's eigenvalue: a line that could make this much has made it
@@ -148,6 +149,7 @@ class RowSums(PyTree):
     outside: Squares  # of the components, under each emphasis
     squares: Float[Array, "n k"]  # of its scores
     observed: Float[Array, " n"]  # the share of its entries
+    displaced: Float[Array, " n"]  # the share of the first component that its gaps move to others
     sizes: Float[Array, " n"]
     weights: Float[Array, " n"]
     precisions: Float[Array, " n"]
@@ -291,6 +293,7 @@ def _measure(
         outside=jax.tree.map(lambda sums: safe_divide(sums, weights), by_row),
         squares=safe_divide(scores**2, weights),
         observed=safe_divide(counts.observed_dot(emphasis[:, :1])[:, 0], emphasis[:, 0].sum()),
+        displaced=displaced(counts, moments, vectors),
         sizes=counts.sizes,
         weights=counts.weights,
         precisions=counts.precisions,

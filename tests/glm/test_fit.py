@@ -114,6 +114,17 @@ def test_sizes_gaps_a_mask_and_empty_lines_in_sparse_counts(given):
     assert abs(np.corrcoef(even, sizes[2:])[0, 1]) < 0.2
 
 
+@slow
+def test_groups_that_lack_different_features_make_no_component():
+    rng, logs = log_rates()
+    rows, columns = np.linspace(0, 1, N)[:, None], np.linspace(0, 1, P)[None]
+    lost = np.where(rows > 0.5, columns < 0.3, columns > 0.7)
+    counts = np.where(lost, np.nan, rng.poisson(np.exp(logs)))
+    model, _ = glm.fit(counts, POISSON)
+    assert model.rank == 2
+    assert error(glm.denoise(model, counts), np.exp(logs)) < 2.2 * BEST
+
+
 @pytest.mark.parametrize("level", [-3, 14])
 def test_faint_and_huge_counts(level):
     rng, logs = log_rates(level=level)
