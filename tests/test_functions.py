@@ -187,6 +187,16 @@ def test_a_function_that_is_not_linear_is_refused(apply, cause):
         transforms.from_function(apply, [0.0, 1.0], (4, 4))
 
 
+def test_a_set_of_known_params_is_checked_under_jit_too():
+    def use(apply, image):
+        return transforms.from_function(apply, [1.0, 2.0], (3,)).apply(image)
+
+    use = jax.jit(use, static_argnums=0)
+    assert use(jnp.multiply, jnp.ones(3)).tolist() == [[1, 1, 1], [2, 2, 2]]
+    with pytest.raises(ValueError, match="weighted sum"):
+        use(jnp.power, jnp.ones(3))
+
+
 def test_a_saved_model_takes_its_functions_again(tmp_path):
     parts = smears(), transforms.from_function(sharpen, [0.0, 1.0], SHAPE)
     members = transforms.product(*parts, transforms.shifts(SHAPE, 1, "wrap"))

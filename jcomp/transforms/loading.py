@@ -90,7 +90,7 @@ def check_linear(faults: Any) -> None:
         "does not turn a weighted sum of two images into the same sum of their results. Take out "
         "any clipping, power, abs or normalization",
     )
-    for found, cause in zip(np.transpose(faults), causes, strict=True):
+    for found, cause in zip(np.asarray(faults).T, causes, strict=True):
         if found.any():
             raise ValueError(
                 f"apply must be linear in the latent image, but with params[{found.argmax()}] it "
