@@ -96,7 +96,8 @@ class PlainElbo(Elbo):
         final: Any = True
         elbo, new = self, False
         if self.limit is not None:
-            limit = jnp.maximum(self.limit, self.information * 4.0 ** (1 - step))
+            loosened = self.information * 4.0 ** jnp.asarray(1 - step, self.limit.dtype)
+            limit = jnp.maximum(self.limit, loosened)
             elbo, final = elbo.replace(limit=limit), (limit == self.limit).all()
         if self.mixture is not None:
             mixture = where(step < _BROAD_STEPS, self.mixture.broadened(), self.mixture)

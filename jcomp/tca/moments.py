@@ -118,7 +118,7 @@ def _from_pilot(
     mean = jnp.clip(still, -limit, limit) + average
 
     moving = _scale(changes, measured.sum(), center)
-    parts = jnp.append(mean, moving * jnp.sqrt(seen.sum()) * (changes != 0).any())
+    parts = jnp.append(mean, moving * jnp.sqrt(seen.sum(dtype=mean.dtype)) * (changes != 0).any())
     scale = moving if background else _scale(parts, seen.sum(), center)
     changes, mean = changes / scale, mean / scale
     drawn = drawn & measured.any(1)
@@ -129,8 +129,8 @@ def _from_pilot(
     powers = jnp.where(drawn, ((changes + mean[None]) ** 2).sum(1), -1)
     strong = jnp.argsort(-powers)[drawn.sum() // _STRONGER]
     motion = _LEAST_MOTION[background or None]
-    chosen = jnp.append(central, strong)
-    steady, denoised, trust = _split(mean, changes, drawn.sum(), chosen, motion, shape)
+    chosen, number = jnp.append(central, strong), drawn.sum(dtype=mean.dtype)
+    steady, denoised, trust = _split(mean, changes, number, chosen, motion, shape)
     variance = safe_divide((changes**2).sum(), measured.sum(dtype=mean.dtype))
     return Moments(
         count=count,

@@ -79,11 +79,11 @@ def test_a_checkpoint_of_glms_start_whose_rows_are_not_padded_resumes():
     assert_close(glm.fit(counts, POISSON, 2, resume=resume)[0].loadings, whole.loadings, 1e-4)
 
 
-def test_acceleration_gets_further_in_as_many_steps():
+def test_acceleration_gets_further_in_as_many_steps(x64):  # or rounding would end both fits
     rng, logs = log_rates(level=-1.5)
-    counts = rng.poisson(np.exp(logs))
-    fast = glm.fit(counts, POISSON, 3, tol=1e-7)[1]
-    plain = glm.fit(counts, POISSON, 3, tol=1e-7, steps=200)[1]
+    counts = rng.poisson(np.exp(logs)).astype(float)
+    fast = glm.fit(counts, POISSON, 3, tol=1e-9)[1]
+    plain = glm.fit(counts, POISSON, 3, tol=1e-9, steps=200)[1]
     assert_never_falls(fast)
     assert fast.objective[fast.steps - 1] > plain.objective[fast.steps - 1]
     assert fast.steps < plain.steps
