@@ -33,9 +33,12 @@ def by_jcomp(folder: Path, classes: int) -> tuple[np.ndarray, ...]:
     return found["cluster"].to_numpy() - 1, found["outlier"].to_numpy() > 0.5, averages
 
 
-def by_relion(folder: Path, classes: int, fudge: float, seed: int) -> tuple[np.ndarray, ...]:
+def by_relion(
+    folder: Path, classes: int, fudge: float, seed: int, subsets: bool
+) -> tuple[np.ndarray, ...]:
     """Do the same with RELION, which flags no particle."""
     command = _RELION.format(classes=classes, fudge=fudge, seed=seed + 1)
+    command += " --fast_subsets" * subsets
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     found = starfile.read(folder / "run_it025_data.star")["particles"].sort_values("rlnImageName")
     averages = mrcfile.read(folder / "run_it025_classes.mrcs")
@@ -51,6 +54,7 @@ def main(
     junk: float = 0,
     classes: tuple[int, ...] = (6,),
     relion: tuple[tuple[int, float], ...] = ((6, 2), (12, 2)),
+    fast_subsets: bool = False,
 ) -> None:
     """Run each program in a fresh process, and print its figures and its CPU time.
 
@@ -63,14 +67,16 @@ def main(
         junk: The share of the images that show no particle.
         classes: The numbers of classes that jcomp is given.
         relion: Pairs of a number of classes and a regularization parameter, T.
+        fast_subsets: RELION's option for large data: its first 15 iterations see only a part.
     """
     for ratio in ratios:
         for seed in seeds:
             runs = [(by_jcomp, count) for count in classes]
+            runs += [(by_relion, *pair, seed, fast_subsets) for pair in relion]
             with tempfile.TemporaryDirectory() as name:
                 folder = Path(name)
                 truth = cryoem.simulate(folder, mrcfile.read(file), seed, ratio, n, views, junk)
-                for method, *options in [*runs, *((by_relion, *pair, seed) for pair in relion)]:
+                for method, *options in runs:
                     before, found = _cpu_seconds(), method(folder, *options)
                     figures = {"CPU seconds": _cpu_seconds() - before} | cryoem.judge(*found, truth)
                     listed = "; ".join(f"{key} {value:.4g}" for key, value in figures.items())
