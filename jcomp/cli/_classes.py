@@ -50,7 +50,7 @@ def class_sections(
     """Show the averages, and their curves."""
     order = np.argsort(-sizes, kind="stable")
     reached = [f"{each:.1f} {unit}" if each < math.inf else "unresolved" for each in resolutions]
-    titles = [f"{k + 1}: {sizes[k]:,}, {reached[k]}" for k in order]
+    titles = [f"{k + 1}: {sizes[k]:,}\n{reached[k]}" for k in order]
     ax = axes(f"frequency, in 1/{unit.removesuffix('s')}", "FRC", 7, counts=False)
     for k in order[sizes[order] > 1]:
         ax.plot(curves[k].frequencies / pixel, curves[k].correlations, linewidth=1)
@@ -59,14 +59,15 @@ def class_sections(
         Section(
             "Class averages",
             "Each class's CTF-corrected average, with its number, its count of particles and its "
-            "resolution. The largest comes first.",
+            "resolution. The largest comes first. A class is unresolved if aligning pure noise "
+            "could have made its half sets agree as well.",
             [plot.images(averages[order], titles=titles)],
         ),
         Section(
             "Fourier ring correlation",
-            "The correlation (FRC) between two half sets of each class. The resolution is where it "
-            "falls to 0.143. The halves were aligned to one average, so it is not a "
-            "gold-standard FRC.",
+            "The correlation (FRC) between two half sets of each class, less what aligning pure "
+            "noise would create. The resolution is where it falls to 0.143. The halves were "
+            "aligned to one average, so it is not a gold-standard FRC.",
             [ax],
         ),
     ]

@@ -54,7 +54,8 @@ def images(
 
     side = max(height, width)
     gap = 0.05 * side
-    headroom = 0.0 if titles is None else 0.2 * side
+    lines = 0 if titles is None else max(len(str(title).splitlines()) for title in titles)
+    headroom = 0.2 * side * lines
     across, down = width + gap, height + gap + headroom
     full_width, full_height = columns * across - gap, math.ceil(n / columns) * down - gap
     if ax is None:

@@ -81,7 +81,7 @@ def test_every_column_is_kept_as_it_was(run, made):
 def test_the_report_opens_with_the_averages(run):
     title, section = next(iter(run.sections.items()))
     labels = [text.get_text().split() for text in section.figures[0].texts]
-    assert (title, [label[1] for label in labels]) == ("Class averages", ["60,", "60,"])
+    assert (title, [label[1] for label in labels]) == ("Class averages", ["60", "60"])
     assert all(10 <= float(label[2]) < 20 for label in labels)
 
 
