@@ -1,5 +1,6 @@
 """Checks that the tests of every format share."""
 
+import h5py
 import numpy as np
 import pytest
 from scipy import sparse
@@ -41,3 +42,8 @@ def assert_refused(path, message, reader=io.read, **options):
 
 def warns(message):
     return pytest.warns(UserWarning, match=message)
+
+
+def write_part(path, frames, name="x", **options):
+    with h5py.File(path, "w") as file:
+        file.create_dataset(name, data=frames, **options)
