@@ -12,6 +12,7 @@ import tyro
 from jcomp import tca, transforms
 
 from . import transcription
+from .large import textures
 from .measure import compare
 
 SIDE = 4096  # of the large product
@@ -21,11 +22,11 @@ STEP_FLOPS = 4 * 4096 * 1024 * 49 * (15 + 2)
 def entrant(
     shape: tuple[int, ...], radius: int | None, rank: int, way: str, **options: Any
 ) -> tuple:
-    """Take a step on random images. The error is against float64."""
-    images = jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
+    """Take a step on shifted textures. The error is against float64."""
+    images = textures(shape[0], shape[1], radius, rank, np.random.default_rng(0))[0]
     shifts = transforms.shifts(shape[1:], radius, "wrap" if radius is None else "pad")
     if way == "fast":
-        with warnings.catch_warnings(action="ignore"):  # that the images are only noise
+        with warnings.catch_warnings(action="ignore"):  # that two steps are too few
             model, _ = tca.fit(images[:256], shifts, rank, steps=2, tol=0, restarts=1, **options)
     else:
         model = tca.init(images, shifts, rank, method="paper", **options)

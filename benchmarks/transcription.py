@@ -25,6 +25,7 @@ def index_tables(shifts: transforms.Transforms) -> tuple[np.ndarray, np.ndarray]
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def step(
     params: dict[str, Array],
     images: Float[Array, "t ..."],

@@ -1,6 +1,7 @@
 """Small tools that several test modules share."""
 
 import contextlib
+from functools import partial
 
 import jax
 import numpy as np
@@ -16,6 +17,12 @@ def assert_close(actual, expected, tol):
     assert np.shape(actual) == expected.shape
     scale = np.abs(expected).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * scale, equal_nan=False)
+
+
+def assert_repeated(actual, expected):
+    """Compare two runs of one computation: bit for bit, except where sums have no fixed order."""
+    tol = 1e-4 * (jax.default_backend() == "gpu")
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=tol, atol=tol), actual, expected)
 
 
 def assert_finite(tree):

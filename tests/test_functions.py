@@ -56,7 +56,7 @@ def test_the_likelihood_is_the_dense_gaussian(gain, dtype):
     model = random_model(smears((4, 5), gain), dtype)
     model = model.replace(latent_var=jnp.full((4, 5), 0.6, dtype))
     images = np.random.default_rng(1).normal(3, 1.5, (6, 4, 5)).astype(dtype)
-    mean, loadings = np.ravel(model.mean), np.reshape(model.loadings, (2, -1)).T
+    mean, loadings = np.array(model.mean).ravel(), np.array(model.loadings).reshape(2, -1).T
     noise, each = np.diag(0.6 + np.ravel(model.noise_var)), []
     for gamma in smear_matrices((4, 5), gain):
         law = multivariate_normal(gamma @ mean, gamma @ loadings @ loadings.T @ gamma.T + noise)

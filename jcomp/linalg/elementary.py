@@ -1,6 +1,7 @@
 """Products at full precision, and elementwise operations with finite derivatives at zero."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,14 @@ matmul = partial(jnp.matmul, precision=Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=Precision.HIGHEST)
 
 
+def _not_positive(x: Any) -> Any:
+    """Count subnormal numbers as 0. CPUs and TPUs flush them, but on a GPU, 1 / x overflows."""
+    return x < jnp.finfo(jnp.result_type(x, float)).tiny
+
+
 def safe_divide(top: ArrayLike, bottom: Float[Array, "..."]) -> Float[Array, "..."]:
     """Return top / bottom where bottom is positive, and 0 where it is zero or negative."""
-    empty = bottom <= 0
+    empty = _not_positive(bottom)
     dtype = jnp.result_type(top, bottom, float)
     quotient = _quotient(jnp.asarray(top, dtype), jnp.where(empty, 1, bottom).astype(dtype))
     return jnp.where(empty, 0, quotient)
@@ -34,7 +40,7 @@ def _quotient_jvp(primals: tuple, tangents: tuple) -> tuple:
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return the square root where x is positive, and 0 where it is zero or negative."""
-    empty = x <= 0
+    empty = _not_positive(x)
     return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, x)))
 
 

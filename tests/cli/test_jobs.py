@@ -232,6 +232,7 @@ def test_an_oversized_fit_is_refused_before_anything_is_built_or_loaded(
     monkeypatch.setattr(transforms, "shifts", None)
     monkeypatch.setattr("jcomp.io.read", None)
     monkeypatch.setattr(_tca, "BIG", 0)
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")  # whose memory the job's limit is
     path = saved(tmp_path, np.zeros((3, 300, 300), np.uint8))
     assert cause in command("tca", path, *flags.split(), status=1).stderr
 

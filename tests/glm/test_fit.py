@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist
 import jcomp
 from jcomp import epca, families, glm
 from jcomp.glm import newton
-from tests.common import assert_close, assert_finite
+from tests.common import assert_close, assert_finite, assert_repeated
 from tests.glm.cases import POISSON, N, P, assert_never_falls, error, log_rates
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -239,7 +239,7 @@ def test_a_saved_fit_resumes_to_the_same_result(rank, tmp_path):
         resumed = glm.fit(
             counts, POISSON, rank, steps=4, tol=0, resume=jcomp.load(tmp_path / "a.npz")
         )
-        jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+        assert_repeated(resumed, whole)
     with pytest.raises(ValueError, match="other counts"):
         glm.fit(counts + 1, POISSON, rank, resume=seen[-2])
 

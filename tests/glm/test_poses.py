@@ -1,11 +1,10 @@
 """Fits with poses find the poses, the classes and the components that were planted."""
 
-import jax
 import numpy as np
 import pytest
 
 from jcomp import glm, transforms
-from tests.common import assert_close
+from tests.common import assert_close, assert_repeated
 from tests.glm.cases import POISSON, SHIFTS, N, assert_never_falls, error, frames, scene
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -118,7 +117,7 @@ def test_a_start_with_clusters_resumes():
         whole = glm.fit(counts, POISSON, 1, checkpoint=seen.append, **options)
         for progress in seen[10], seen[60], seen[-1]:
             resumed = glm.fit(counts, POISSON, 1, resume=progress, **options)
-            jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+            assert_repeated(resumed, whole)
 
 
 @slow

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import jcomp
 from jcomp import _data, epca, tca
-from tests.common import assert_close
+from tests.common import assert_close, assert_repeated
 from tests.scale.cases import COUNTS, FITS, IMAGES, POISSON, SHIFTS, SIZES, in_batches, whole
 
 
@@ -159,4 +159,4 @@ def test_a_killed_fit_resumes_to_the_same_result(tmp_path):
     resumed = tca.fit(
         IMAGES, SHIFTS, 2, steps=6, tol=0, resume=jcomp.load(tmp_path / "progress.npz")
     )
-    jax.tree.map(np.testing.assert_array_equal, resumed, tca.fit(IMAGES, SHIFTS, 2, steps=6, tol=0))
+    assert_repeated(resumed, tca.fit(IMAGES, SHIFTS, 2, steps=6, tol=0))

@@ -1,11 +1,10 @@
 """A fit can be saved and resumed while it anneals, and while a mixture is seeded."""
 
-import jax
-import numpy as np
 import pytest
 
 import jcomp
 from jcomp import tca
+from tests.common import assert_repeated
 from tests.tca.cases import SHIFTS, jittered
 
 IMAGES = jittered()[0]
@@ -30,7 +29,7 @@ def test_a_fit_resumes_exactly_and_repeats_no_step(clusters, seeding, tmp_path):
         jcomp.save(tmp_path / "progress.npz", seen[at])
         rest, resume = [], jcomp.load(tmp_path / "progress.npz")
         resumed = tca.fit(IMAGES, SHIFTS, 2, resume=resume, checkpoint=rest.append, **options)
-        jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+        assert_repeated(resumed, whole)
         assert list(map(place, rest)) == list(map(place, seen[at + 1 :]))
 
 

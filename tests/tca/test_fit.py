@@ -5,7 +5,7 @@ import pytest
 from sklearn.decomposition import FactorAnalysis
 
 from jcomp import tca, transforms
-from tests.common import assert_close, assert_finite, compilations, tolerance
+from tests.common import assert_close, assert_finite, assert_repeated, compilations, tolerance
 from tests.tca.cases import SHAPE, SHIFTS, found_offsets, jittered, random_model
 
 IMAGES, OFFSETS, CLEAN = jittered()
@@ -156,7 +156,7 @@ def test_callback_sees_every_step_and_each_can_be_resumed():
     assert [(p.restart, p.step) for p in seen] == [(r, s) for r in (0, 1) for s in (1, 2, 3, 4)]
     for progress in seen[1], seen[3], seen[6]:
         resumed = tca.fit(IMAGES, SHIFTS, 2, resume=progress, **options)
-        jax.tree.map(np.testing.assert_array_equal, resumed, (model, info))
+        assert_repeated(resumed, (model, info))
     with pytest.raises(ValueError, match="other images"):
         tca.fit(2 * IMAGES, SHIFTS, 2, resume=seen[1], **options)
 

@@ -57,7 +57,7 @@ def test_the_likelihood_is_the_dense_gaussian(layout, dtype):
         return filtered(np.eye(25).reshape(25, *shape), gains[None]).reshape(25, 25)
 
     noise = matrix(colour[rings]) * float(model.latent_var.mean() + model.noise_var)
-    mean, loadings = np.ravel(model.mean), np.reshape(model.loadings, (2, -1)).T
+    mean, loadings = np.array(model.mean).ravel(), np.array(model.loadings).reshape(2, -1).T
     expected, factors = np.zeros((4, len(members))), np.zeros((4, len(members), 2))
     for i, h in enumerate(map(matrix, np.asarray(transfer(shape), float))):
         for k, gamma in enumerate(oracle.matrices(members)):
