@@ -30,7 +30,8 @@ def eigen_tangents(
 @jax.custom_jvp
 def eigh(matrix: Float[Array, "k k"]) -> tuple[Float[Array, " k"], Float[Array, "k k"]]:
     """Return a symmetric matrix's eigenvalues, descending, and its eigenvectors as columns."""
-    values, vectors = _eigh(matrix)
+    # A GPU keeps subnormal numbers, and its solver returns NaN for a matrix of them.
+    values, vectors = _eigh(jnp.where(abs(matrix) < jnp.finfo(matrix.dtype).tiny, 0, matrix))
     return values[::-1], vectors[:, ::-1]
 
 
