@@ -21,7 +21,7 @@ from .moments import Average, Design, FeatureMoments, centered_with_moments, fir
 _SPARSE_SIZE = 2**18  # smaller arrays are not worth converting
 _SPARSE_DENSITY = 0.25
 _SLAB = 2**18  # entries converted at a time, so that temporaries stay in cache
-_EACH_ALONE = jax.tree_util.Partial(safe_divide)
+EACH_ALONE = jax.tree_util.Partial(safe_divide)
 
 
 def read(
@@ -43,7 +43,7 @@ def read(
 
 
 def measure(
-    samples: Samples, design: Design, average: Average = _EACH_ALONE
+    samples: Samples, design: Design, average: Average = EACH_ALONE
 ) -> tuple[Samples, FeatureMoments]:
     """Return the batches as `Residuals`, and their moments, if the counts can be fitted."""
     residuals, moments = centered_with_moments(samples, design, average)
@@ -53,7 +53,7 @@ def measure(
 
 def measure_means(samples: Samples, design: Design) -> FeatureMoments:
     """Do as `measure` does, in one pass, for a method that needs no variances and no totals."""
-    moments = first_moments(samples, design, _EACH_ALONE)
+    moments = first_moments(samples, design, EACH_ALONE)
     _check_moments(moments, samples.dtype)
     return moments
 

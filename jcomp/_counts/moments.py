@@ -51,6 +51,7 @@ class FeatureMoments(PyTree):
     inflation: Float[Array, " p"]  # the noise that is found, over the family's
     nonzero: Float[Array, ""]  # entries in a sample, on average
     fractional: Float[Array, ""]  # the share of non-zero entries that are not whole numbers
+    imputed: Bool[Array, ""]  # the gaps hold their predicted signal, so that they lose none
     in_range: Bool[Array, ""]  # the values are within the family's bounds, and no size is negative
     valid: Bool[Array, ""]  # besides, there are two samples or more, and the moments are finite
 
@@ -70,7 +71,7 @@ class FeatureMoments(PyTree):
     def effective_noise(self) -> Float[Array, " p"]:
         """D: the noise of Z / δ, in which a missing entry loses signal as well as noise."""
         noise = self.noise * self.inflation
-        lost = (1 - self.observed) * jnp.maximum(self.variance - noise, -noise)
+        lost = ~self.imputed * (1 - self.observed) * jnp.maximum(self.variance - noise, -noise)
         return safe_divide(noise + lost, self.observed * self.live)
 
     @property
@@ -118,7 +119,12 @@ def centered_with_moments(
     )
     center = if_needed(large, lambda: _center, lambda: _center_small)
     samples = samples.map(center, moments.mean, moments.size_reference)
-    return samples, _with_variance(moments, samples.sum(Residuals.column_squares), average)
+    return samples, with_variance(samples, moments, average)
+
+
+def with_variance(residuals: Samples, moments: FeatureMoments, average: Average) -> FeatureMoments:
+    """Measure the variance, in one pass."""
+    return _with_variance(moments, residuals.sum(Residuals.column_squares), average)
 
 
 def first_moments(samples: Samples, design: Design, average: Average) -> FeatureMoments:
@@ -175,6 +181,7 @@ def _first_moments(sums: _Sums, design: Design, average: Average) -> FeatureMome
         inflation=jnp.ones_like(mean),
         nonzero=sums.nonzero / sums.rows,
         fractional=safe_divide(sums.fractional, sums.nonzero),
+        imputed=jnp.zeros((), bool),
         in_range=sums.invalid == 0,
         valid=(sums.invalid == 0) & jnp.isfinite(noise_var + mean**2).all() & (sums.count > 1),
     )

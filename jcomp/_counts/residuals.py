@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._base.compiling import seldom
-from .._base.control import branch
+from .._base.control import branch, scan
 from .._base.pytree import PyTree
 from ..linalg import Dense, Matrix, Sparse, einsum, matmul, safe_divide, safe_sqrt
 from .batch import Counts
@@ -27,7 +27,7 @@ class Residuals(PyTree):
     """Z for one batch. Dense values are centered here, and sparse ones inside each product."""
 
     counts: Counts
-    mean: Float[Array, " p"] | None  # what has still to be subtracted
+    offset: tuple[Array, Array] | None  # left and right: left @ rightᵀ has still to be subtracted
 
     @classmethod
     def of(cls, counts: Counts, mean: Float[Array, " p"], large: Any = None) -> "Residuals":
@@ -38,11 +38,21 @@ class Residuals(PyTree):
                 lambda: _full_columns_centered(counts, mean),
                 lambda: (counts.values, mean),
             )
-            return cls(counts=counts.replace(values=values), mean=mean)
+            offset = counts.sizes[:, None], mean[:, None]
+            return cls(counts=_in_gaps(counts.replace(values=values), *offset), offset=offset)
         centered = counts.values.array - counts.sizes[:, None] * mean[None]
         if counts.missing is not None:
             centered = jnp.where(counts.missing.entries, 0, centered)
-        return cls(counts=counts.replace(values=Dense(array=centered)), mean=None)
+        return cls(counts=counts.replace(values=Dense(array=centered)), offset=None)
+
+    def filled(self, left: Float[Array, "n r"], gaps: Array, less: Array) -> "Residuals":
+        """Add left @ gapsᵀ to the missing entries, and subtract left @ lessᵀ from all."""
+        counts = _in_gaps(self.counts, left, gaps)
+        if self.offset is None:
+            values = Dense(array=counts.values.entries - matmul(left, less.T))
+            return self.replace(counts=counts.replace(values=values))
+        offset = jnp.c_[self.offset[0], left], jnp.c_[self.offset[1], less]
+        return self.replace(counts=counts, offset=offset)
 
     @property
     def _row_scale(self) -> Float[Array, "n 1"]:
@@ -51,19 +61,17 @@ class Residuals(PyTree):
 
     def dot(self, block: Float[Array, "p k"]) -> Float[Array, "n k"]:
         """Return Z @ block."""
-        counts, product = self.counts, self.counts.values.dot(block)
-        if self.mean is not None:
-            product -= counts.sizes[:, None] * counts.observed_dot(self.mean[:, None] * block)
+        product = self.counts.values.dot(block)
+        if self.offset is not None:
+            product -= matmul(self.offset[0], matmul(self.offset[1].T, block))
         return self._row_scale * product
 
     def transpose_dot(self, block: Float[Array, "n k"]) -> Float[Array, "p k"]:
         """Return Zᵀ @ block."""
-        counts, block = self.counts, self._row_scale * block
-        product = counts.values.transpose_dot(block)
-        if self.mean is not None:
-            product -= self.mean[:, None] * counts.observed_transpose_dot(
-                counts.sizes[:, None] * block
-            )
+        block = self._row_scale * block
+        product = self.counts.values.transpose_dot(block)
+        if self.offset is not None:
+            product -= matmul(self.offset[1], matmul(self.offset[0].T, block))
         return product
 
     def gram(self, block: Float[Array, "p k"]) -> Float[Array, "p k"]:
@@ -73,15 +81,14 @@ class Residuals(PyTree):
     @seldom
     def column_squares(self) -> Squares:
         """Return the diagonal of ZᵀZ."""
-        counts = self.counts
-        squares = counts.values.map(jnp.square).transpose_dot(self._row_scale**2)[:, 0]
-        if self.mean is None:
+        values, weights = self.counts.values, self._row_scale**2
+        squares = values.map(jnp.square).transpose_dot(weights)[:, 0]
+        if self.offset is None:
             return _rounded(squares, squares)
-        weights = (counts.weights * counts.precisions)[:, None]
-        totals = counts.values.transpose_dot(weights)[:, 0]
-        exposure = counts.observed_transpose_dot(weights * counts.sizes[:, None])[:, 0]
-        centered = squares - self.mean * (2 * totals - self.mean * exposure)
-        return _rounded(jnp.maximum(centered, 0), squares)
+        left, right = self.offset
+        cross = 2 * values.transpose_dot(weights * left)
+        cross -= matmul(right, matmul(left.T, weights * left))
+        return _rounded(jnp.maximum(squares - (right * cross).sum(1), 0), squares)
 
     def squares_outside(
         self,
@@ -94,22 +101,40 @@ class Residuals(PyTree):
 
         The rows' sums weigh the features by each `emphasis`. Sparse counts expand the square.
         """
-        counts, scale = self.counts, self._row_scale
-        if self.mean is None:
-            left = (scale * counts.values.entries * whitener[None] - matmul(scores, vectors.T)) ** 2
+        values, scale = self.counts.values, self._row_scale
+        if self.offset is None:
+            left = (scale * values.entries * whitener[None] - matmul(scores, vectors.T)) ** 2
             by_row, by_column = matmul(left, emphasis), left.sum(0)
             return _rounded(by_row, by_row), _rounded(by_column, by_column)
-        block, mean = whitener[:, None] ** 2 * emphasis, self.mean[:, None]
-        sizes = counts.sizes[:, None]
-        squares = scale**2 * counts.values.map(jnp.square).dot(block)
-        linear = sizes * counts.observed_dot(mean**2 * block) - 2 * counts.values.dot(mean * block)
-        metric = einsum("pj,pe,pk->ejk", vectors, emphasis, vectors)
-        inside = einsum("nj,ejk,nk->ne", scores, metric, scores)
+        (left, right), block = self.offset, whitener[:, None] ** 2 * emphasis
+        squares = scale**2 * values.map(jnp.square).dot(block)
+        cross = values.dot(jax.lax.collapse(block[:, :, None] * right[:, None], 1))
+        cross = einsum("ner,nr->ne", cross.reshape(*squares.shape, -1), left)
+        centered = squares + scale**2 * (_squares_of(left, right, block) - 2 * cross)
         whole = jax.tree.map(lambda x: x * whitener**2, self.column_squares())
         return (
-            _rounded(squares + scale**2 * sizes * linear - inside, squares),
+            _rounded(centered - _squares_of(scores, vectors, emphasis), squares),
             whole.replace(sums=whole.sums - matmul(vectors**2, (scores**2).sum(0))),
         )
+
+
+def _squares_of(left: Array, right: Array, emphasis: Float[Array, "p e"]) -> Float[Array, "n e"]:
+    """Add up the squares of left @ rightᵀ along its rows, under each emphasis."""
+    return einsum("nj,ejk,nk->ne", left, einsum("pj,pe,pk->ejk", right, emphasis, right), left)
+
+
+def _in_gaps(counts: Counts, left: Float[Array, "n r"], right: Float[Array, "p r"]) -> Counts:
+    """Add left @ rightᵀ to the missing entries, a term at a time, so that it is never formed."""
+
+    def product(gaps: Array, rows: Array, columns: Array) -> Array:
+        def add(total: Array, term: tuple) -> tuple[Array, None]:
+            return total + term[0][rows] * term[1][columns], None
+
+        return gaps * scan(add, jnp.zeros(gaps.shape, left.dtype), (left.T, right.T))[0]
+
+    if counts.missing is None:
+        return counts
+    return counts.replace(values=counts.values.combine(counts.missing.map_at(product), jnp.add))
 
 
 def _rounded(sums: Float[Array, "..."], largest_term: Float[Array, "..."]) -> Squares:

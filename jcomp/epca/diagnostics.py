@@ -21,7 +21,6 @@ from .._counts.advice import (
 _OVERDISPERSED = 1.05  # the level of equalized noise that is worth a warning
 _NOISY_FEATURE = 3  # times the family's noise
 _MAX_ROUNDING = 0.03  # of the noise's variance
-_MAX_DISPLACED = 0.25  # of the weakest component's eigenvalue
 _LOGARITHM = "if the logarithm of the mean has low rank, use jcomp's glm"
 
 
@@ -35,8 +34,7 @@ class Noise(PyTree):
         level: The overall noise variance relative to the family's, whether equalized or not.
         theta: For counts, the θ of a negative binomial with that much noise, or 0 if there is none.
         rounding: The whitened eigenvalue that rounding errors alone could produce.
-        displaced: The variance that the pattern of missing entries moves out of the first
-            component, over the weakest component's. It is 0 if they are missing independently.
+        imputed: Whether the signal in the missing entries was imputed before the fit.
         outliers: The number of entries that were treated as missing.
         outlier_places: `(10, 1 + axes)`: the indices of the largest outliers, at most one for each
             sample. Unused rows are -1.
@@ -48,7 +46,7 @@ class Noise(PyTree):
     level: Float[Array, "..."]
     theta: Float[Array, "..."]
     rounding: Float[Array, "..."]
-    displaced: Float[Array, "..."]
+    imputed: Bool[Array, "..."]
     outliers: Int[Array, "..."]
     outlier_places: Int[Array, "..."]
 
@@ -118,15 +116,6 @@ class Info(PyTree):
                 "errors hide weak components.",
                 "fit them in float64, with the environment variable JAX_ENABLE_X64=1",
                 code="low_precision",
-            )
-        if self.noise is not None and float(self.noise.displaced) > _MAX_DISPLACED:
-            yield Advice(
-                "Groups of samples lack the same features, as when two arrays or panels are "
-                "merged. ePCA takes entries to be missing independently, so some of the components "
-                "describe the gaps.",
-                "use jcomp's glm, which allows for any pattern of gaps",
-                "keep only the features that all samples have, with {mask}",
-                code="missing_blocks",
             )
         if self.noise is not None and (count := int(self.noise.outliers)):
             places = [row for row in np.asarray(self.noise.outlier_places).tolist() if row[0] >= 0]

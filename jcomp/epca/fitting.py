@@ -19,8 +19,8 @@ from .._data import Samples, first_rows, over_samples
 from ..families import Family
 from ..linalg import Eigenpairs, block_width
 from .bright import find_bright
+from .corrections import Spectrum, corrected, corrected_residuals, published
 from .diagnostics import Info, Noise
-from .equalizing import Spectrum, corrected_residuals, equalized, published
 from .loading import check_options
 from .model import Model
 from .shrinkage import Shrinker, edge
@@ -59,7 +59,8 @@ def fit(
     it works under `jit`, `vmap` and `grad`.
 
     If the noise follows the family, this is the published estimator. Otherwise the data is
-    whitened by the measured noise, and outliers are treated as missing. `info.noise` records that.
+    whitened by the measured noise, and outliers are treated as missing. Where gaps would bias the
+    covariance, their signal is imputed. `info.noise` records these corrections.
 
     Args:
         counts: `(n, *shape)`: dense, SciPy sparse or BCSR; or a stream: a memory map, an HDF5
@@ -141,8 +142,8 @@ def equalize(
     """Return the sample covariance with `fit`'s noise corrections. The arguments are `fit`'s.
 
     Use it instead of `sample_covariance` as the first stage. Samples and features are weighted by
-    their measured noise, and outliers are treated as missing. The later stages then also scale
-    down very bright features, as `fit` does.
+    their measured noise, outliers are treated as missing, and the signal in gaps is imputed. The
+    later stages then also scale down very bright features, as `fit` does.
 
     Examples:
         >>> import numpy as np
@@ -161,7 +162,7 @@ def equalize(
     check_rank(rank, residuals, moments, key)
     solver = _solver(samples, key, None, _MOST_PASSES, rank)
     spectrum = _spectrum(samples, residuals, moments, solver.solve(residuals, moments), solver)
-    estimate = covariance_of(corrected_residuals(samples, spectrum), spectrum.moments)
+    estimate = covariance_of(*corrected_residuals(samples, spectrum, solver))
     return estimate.replace(_limit=_limit(spectrum, False), _gain=spectrum.noise.understated)
 
 
@@ -181,14 +182,16 @@ def _spectrum(
     samples: Samples, residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, solver: Solver
 ) -> Spectrum:
     first = published(residuals, moments, pairs, solver)
-    if samples.order is not None and first.noise.uneven and samples.follow_shuffles():
+    by_sample = samples.order is not None and (first.noise.uneven or first.noise.gaps)
+    if by_sample and samples.follow_shuffles():
         first = published(residuals, moments, pairs, solver)
-    return equalized(samples, moments.design, first, solver)
+    return corrected(samples, residuals, first, solver)
 
 
 def _limit(spectrum: Spectrum, chosen: Any) -> Array:
     """Return what an eigenvalue must pass: for the published estimator, the large-n edge."""
-    departs = spectrum.equalized | find_bright(spectrum.moments.effective_noise).any()
+    bright = find_bright(spectrum.moments.effective_noise).any()
+    departs = spectrum.equalized | spectrum.moments.imputed | bright
     return jnp.where(chosen | departs, spectrum.noise.threshold, edge(spectrum.moments.gamma))
 
 
@@ -229,7 +232,7 @@ def _finish(
             level=found.level,
             theta=found.theta,
             rounding=moments.rounding,
-            displaced=found.displaced / jnp.where(used, values, jnp.inf).min(),
+            imputed=moments.imputed,
             outliers=spectrum.outliers,
             outlier_places=jnp.where(sample[:, None] >= 0, places, -1),
         ),

@@ -149,7 +149,8 @@ class RowSums(PyTree):
     outside: Squares  # of the components, under each emphasis
     squares: Float[Array, "n k"]  # of its scores
     observed: Float[Array, " n"]  # the share of its entries
-    displaced: Float[Array, " n"]  # the share of the first component that its gaps move to others
+    shown: Float[Array, " n"]  # the share of its signal, which is 1 if that is imputed
+    displaced: Float[Array, " n"]  # the variance that its gaps move out of the components
     sizes: Float[Array, " n"]
     weights: Float[Array, " n"]
     precisions: Float[Array, " n"]
@@ -199,6 +200,7 @@ class ResidualSquares(PyTree):
 
         # A whitened feature's noise is partly that of its missing entries, which is not inflated.
         own = safe_divide(moments.effective_noise, moments.noise)
+        own *= jnp.where(moments.imputed, moments.observed, 1)
         inflation = moments.inflation + (by_column - 1) * own
         expected = down.trend(inflation, self.brightness)
         steady, heavy = (across.relative(each / rows.precisions) for each in (steady, measured))
@@ -230,7 +232,7 @@ def residual_squares(
 ) -> tuple[Float[Array, " k"], Float[Array, "p k"], RowSums, Squares]:
     """Take one pass over the data, with the first `kept` pairs."""
     values, vectors = _candidates(moments, pairs, kept)
-    rows, columns = residuals.collect_and_sum(_measure, moments, vectors, padded=True)
+    rows, columns = residuals.collect_and_sum(_measure, moments, values, vectors, padded=True)
     return values, vectors, rows, columns
 
 
@@ -283,17 +285,22 @@ def _candidates(moments: FeatureMoments, pairs: Eigenpairs, kept: int) -> tuple[
 
 @seldom
 def _measure(
-    residuals: Residuals, moments: FeatureMoments, vectors: Float[Array, "p k"]
+    residuals: Residuals, moments: FeatureMoments, values: Array, vectors: Array
 ) -> tuple[RowSums, Squares]:
     counts, whitener, emphasis = residuals.counts, moments.whitener, _emphasis(moments)
     scores = residuals.dot(whitener[:, None] * vectors)
     by_row, by_column = residuals.squares_outside(whitener, scores, vectors, emphasis)
-    weights = counts.weights[:, None]
+    weights, shares = counts.weights[:, None], safe_divide(emphasis, emphasis.sum(0)[None])
+    lacking = 0 * counts.sizes if counts.missing is None else counts.missing.dot(shares)[:, 0]
+    # Where the signal is imputed, a sample's noise is that of each entry that it has.
+    entries = counts.observed_dot(safe_divide(shares, moments.observed[:, None]))
+    entries = jnp.where(moments.imputed, entries, 1)
     rows = RowSums(
-        outside=jax.tree.map(lambda sums: safe_divide(sums, weights), by_row),
+        outside=jax.tree.map(lambda sums: safe_divide(sums, weights * entries), by_row),
         squares=safe_divide(scores**2, weights),
-        observed=safe_divide(counts.observed_dot(emphasis[:, :1])[:, 0], emphasis[:, 0].sum()),
-        displaced=displaced(counts, moments, vectors),
+        observed=counts.observed_dot(shares[:, :1])[:, 0],
+        shown=1 - ~moments.imputed * lacking,
+        displaced=displaced(counts, moments, values, vectors),
         sizes=counts.sizes,
         weights=counts.weights,
         precisions=counts.precisions,

@@ -1,5 +1,7 @@
 """Single entries, such as cosmic rays, that are far above what the components predict."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -8,9 +10,10 @@ from .._base.control import scan, unless_idle
 from .._base.pytree import PyTree, static
 from .._counts import Counts, sized_by_total, sized_relative
 from .._counts.residuals import Residuals
-from ..linalg import Matrix, safe_divide, safe_sqrt
+from ..linalg import Matrix, safe_divide, safe_sqrt, solve_spd
 
 _SHADOW = 0.2  # of a sample's worst entry: what is smaller may be an echo of it
+_RIDGE = 1e-4  # for a component that lies wholly in a sample's gaps
 
 
 class OutlierTest(PyTree):
@@ -67,6 +70,9 @@ def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
     sizes, deviation = trusted.sizes, safe_sqrt(test.whitening_var)[:, None]
     residuals = Residuals.of(trusted.unweighted, test.mean, large=False)
     factors = residuals.dot(safe_divide(test.vectors, deviation)) * safe_sqrt(sizes)[:, None]
+    if (missing := trusted.missing) is not None:
+        regressed = partial(_on_observed, factors, missing, test.vectors)
+        factors = unless_idle(missing.entries.any(), regressed, lambda: factors)
 
     loadings = deviation * test.vectors
     reach, spread = (jnp.linalg.norm(each, axis=1) for each in (factors, loadings))
@@ -88,3 +94,10 @@ def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
         return safe_divide(y - sizes[rows] * mean - signal, safe_sqrt(variance))
 
     return counts.values.map_product(score, factors, loadings, suspect)
+
+
+def _on_observed(projections: Array, missing: Matrix, vectors: Array) -> Float[Array, "n k"]:
+    """Turn projections on orthonormal vectors into a regression on a sample's observed entries."""
+    lost = jax.lax.map(lambda column: missing.dot(column[:, None] * vectors), vectors.T)
+    whole = (1 + _RIDGE) * jnp.eye(vectors.shape[1], dtype=vectors.dtype)
+    return solve_spd(whole[None] - lost.swapaxes(0, 1), projections)

@@ -43,7 +43,7 @@ def summarize(
         noise_level=ordinary_level(moments, moments.noise_var * moments.inflation),
         outlier_limit=record.pop("outlier_limit", jnp.zeros((), noise.dtype)),
     )
-    signal = (live * (moments.variance - moments.noise * moments.inflation)).sum()
+    signal = (live * (safe_divide(moments.variance, moments.observed) - noise)).sum()
     unbounded = isinstance(design.family, Poisson | NegativeBinomial)
     mean = safe_divide(moments.mean, safe_sqrt(noise)) * ~find_bright(noise)
     along = safe_divide(matmul(mean, spikes.vectors) ** 2, (mean**2).sum()) * (spikes.sizes > 0)

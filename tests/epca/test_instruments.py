@@ -243,22 +243,6 @@ def test_the_automatic_rank_keeps_no_component_of_zero_variance(seed):
     assert model.variances[0] > 0
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("pattern", ["nested", "crossed", "by sample", "by feature"])
-def test_gaps_are_named_if_and_only_if_they_make_false_components(pattern, form):
-    rng, _, counts = spectra(0)
-    rows, columns = np.linspace(0, 1, N)[:, None], np.linspace(0, 1, P)[None]
-    lost = {
-        "nested": (rows > 0.5) & (columns > 0.5),
-        "crossed": np.where(rows > 0.5, columns < 0.3, columns > 0.7),
-        "by sample": rng.random((N, P)) < 0.7 * rows,
-        "by feature": rng.random((N, P)) < 0.7 * columns,
-    }[pattern]
-    model, info = epca.fit(FORMS[form](np.where(lost, np.nan, counts)), POISSON)
-    named = "missing_blocks" in [warning.code for warning in info.warnings]
-    assert named == (model.rank > 2) == (pattern in ("nested", "crossed"))
-
-
 def faulty(seed, n, p):
     """Return counts with every fault that needs another round: rays, gaps and overdispersion."""
     rng, rates, _ = spectra(seed, n, p)
@@ -285,6 +269,7 @@ def test_every_way_to_fit_mends_alike(way):
     counts = faulty(12, N, P)
     (model, info), (expected, told) = WAYS[way](counts), epca.fit(counts, POISSON, 2)
     assert info.noise.equalized
+    assert info.noise.imputed
     assert info.noise.outliers == 3
     np.testing.assert_array_equal(info.noise.outlier_places, told.noise.outlier_places)
     assert_close(epca.covariance(model), epca.covariance(expected), 0.01)
