@@ -135,6 +135,11 @@ class Grid(NamedTuple):
         return (sums.at[:, rings].add(self.counts * values) / sizes.clip(1)[None])[:, rings]
 
     @property
+    def rings(self) -> np.ndarray:
+        """Each frequency's ring."""
+        return _rings(self)[0]
+
+    @property
     def ring_sizes(self) -> np.ndarray:
         """How many real numbers each frequency's ring holds."""
         rings, sizes = _rings(self)

@@ -93,10 +93,15 @@ def maximized(
         doubt = unsure / (unsure + signal)
         precision = (told + power(overlap) / energy * doubt) / (energy * unsure)
         spread = 1 + precision * variance
-        pull = waves * (shown + overlap.conj() * mean * doubt) / (energy * unsure) / spread
+        score = waves * (shown + overlap.conj() * mean * doubt) / (energy * unsure)
+        pull = score / spread
         growth = safe_divide(grid.total(power(pull)), grid.total(precision / spread))
         learned = jnp.maximum(variance * growth, least_pattern_var)  # by MacKay's rule
-        return variance * pull, learned, signal, jnp.log(spread / doubt) + variance * power(pull)
+        # The evidence is taken under the pattern's own spectrum, or a smooth one would cost too
+        # much. It rises only as far as would leave the pattern as it is.
+        own = _pattern_spectrum(power(score), precision, variance, grid).clip(max=variance * spread)
+        occam = jnp.log((1 + precision * own) / doubt) - own * power(score) / (1 + precision * own)
+        return variance * pull, learned, signal, occam + variance * power(pull) * (1 + spread)
 
     first = jnp.maximum(old.pattern_var, least_pattern_var)
     pattern, variance, signal, occam = iterate(settle, (old.pattern, first, noise, noise), _ROUNDS)
@@ -110,6 +115,17 @@ def maximized(
         weight=energy,
         occam=grid.total(occam + power(scene) / (signal + unsure)) / 2,
     ).showing(scene, grid)
+
+
+def _pattern_spectrum(scores: Array, precision: Array, flat: Array, grid: Grid) -> Array:
+    """Learn the pattern's variance in each ring, by MacKay's rule."""
+
+    def step(variance: Array) -> Array:
+        spread = 1 + precision * variance
+        sums = grid.ring_means(scores / spread**2), grid.ring_means(precision / spread)
+        return variance * safe_divide(*sums)
+
+    return iterate(step, flat + jnp.zeros_like(scores), _ROUNDS)
 
 
 def expansion(

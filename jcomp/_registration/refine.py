@@ -57,6 +57,7 @@ class _Template(PyTree):
 
     reference: Reference
     scene: Float[Array, "c ..."]
+    matched: Float[Array, "c ..."]  # the scene's matched filter
     pattern: Float[Array, "c ..."]
     information: Float[Array, "c ..."]  # each pixel's share of that on a shift
     inflation: Float[Array, ""]  # the noise where that lies, over the noise that the spectra show
@@ -84,6 +85,7 @@ def refine(
     zeros = np.zeros((layout.channels, *grid.shape), np.float32)
     first: dict[str, Any] = {
         "scene": zeros,
+        "matched": zeros,
         "pattern": np.fft.irfftn(reference.pattern, grid.shape, grid.axes, "ortho").astype("f4"),
         "information": zeros,
         "inflation": np.float32(1),
@@ -129,9 +131,16 @@ def _centered(shifts: Shifts, radius: Float[np.ndarray, " d"]) -> Shifts:
 
 
 def brightness(
-    frame: Float[Array, "c ..."], scene: Float[Array, "c ..."], weights: Array, gain: Array
+    frame: Float[Array, "c ..."],
+    scene: Float[Array, "c ..."],
+    weights: Array,
+    gain: Array,
+    matched: Array | None = None,
 ) -> tuple[Float[Array, ""], Float[Array, "c ..."]]:
-    """Regress a frame on the scene. The last gain holds as far as the scene stands out of noise."""
+    """Regress a frame on the scene. The last gain holds as far as the scene stands out of noise.
+
+    With the scene's `matched` filter the noise may be coloured, so that blinking cells set no gain.
+    """
     axes = tuple(range(1, frame.ndim))
     count = weights.sum(axes, keepdims=True)
     level, mean = (
@@ -139,8 +148,9 @@ def brightness(
     )
     level, mean = once((level, mean))
     varying, left = scene - mean, frame - level - gain * (scene - mean)
-    noise = safe_divide((weights * left**2).sum(), count.sum())
-    gain += safe_divide((weights * varying * left).sum(), (weights * varying**2).sum() + noise)
+    if matched is None:
+        matched = safe_divide(varying * count.sum(), (weights * left**2).sum())
+    gain += (weights * matched * left).sum() / ((weights * matched * varying).sum().clip(0) + 1)
     return gain.clip(0), level - gain.clip(0) * mean
 
 
@@ -169,7 +179,7 @@ def _e_step(
         frame = within.clipped(frame) - template.pattern
         back, places, measured = moved(frame, now.offset[:, None], None, layout.complete(batch))
         seen = jnp.broadcast_to(window(places, grid.shape) * measured**4, back.shape)
-        gain, level = once(brightness(back, template.scene, seen, now.gain))
+        gain, level = once(brightness(back, template.scene, seen, now.gain, template.matched))
         change = back - gain * template.scene - level
         residual = taper * seen * change
         spectrum = grid.transform(residual)
@@ -241,6 +251,7 @@ def _m_step(
     return old.replace(
         reference=new,
         scene=(scene - grid.frame(traded)) / (1 + share),
+        matched=grid.frame(new.filter * new.scene),
         pattern=grid.frame(new.pattern),
         information=information,
         inflation=(information * relative).sum().clip(_LEAST_SHOWN**2),

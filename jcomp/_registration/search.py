@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Bool, Complex, Float
 
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from .._data import Batch, Samples
 from .._data.batches import padded_rows
-from .fourier import Grid, once, outer, power, scaled
+from .evidence import compared, log_evidence
+from .fourier import Grid, once, power, scaled
 from .frames import Layout, Range, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .shifts import Prior, Shifts, located, noise_scale
@@ -24,9 +24,7 @@ from .shifts import Prior, Shifts, located, noise_scale
 _FEWEST_STEPS, _MOST_STEPS = 3, 20
 _TOLERANCE = 0.1  # of the lags' spacing
 _SEED = 1e-4  # of the mean's power: the least variance of a pattern, from which it can grow
-_COMPARED = 64  # frames
-_TAPERED = 0.3  # of a frame, from each edge
-_COMPONENTS, _FACTOR_STEPS = 8, 4
+_COMPONENTS = 8
 
 
 class Found(NamedTuple):
@@ -35,7 +33,7 @@ class Found(NamedTuple):
     shifts: Shifts
     reference: Reference
     least_pattern_var: np.float32
-    residuals: Complex[np.ndarray, "n c ..."]  # of the frames that are `_compared`, on one scale
+    residuals: Complex[np.ndarray, "n c ..."]  # of the frames that are `compared`, on one scale
 
 
 class Band(PyTree):
@@ -77,7 +75,7 @@ def search(
             before, (shifts, reference, residuals) = shifts, step(shifts, reference, least)
             if number >= _FEWEST_STEPS and shifts.settled(before, _TOLERANCE * grid.cell):
                 break
-        rows = _compared(shifts) if rows is None else rows
+        rows = compared(shifts) if rows is None else rows
         scales = np.sqrt(still.noise).reshape(ranges.limit[:, :1].shape)
         return Found(shifts, reference, least, residuals[rows] / scales[rows])
 
@@ -88,13 +86,18 @@ def search(
     least, single = np.float32(least), _one_frame(spectra, mean.replace(pattern_var=steady), grid)
     del spectra
     best = fitted(still, single if background else mean, least)
-    if background is None:
-        rows = _compared(best.shifts)
-        # A few components would explain small shifts as well as the shifts do.
-        for start, rank in (_white_floor(mean, grid), 1), (single, _COMPONENTS):
-            evidence = partial(_log_evidence, rank=rank, grid=grid)
-            best = max(best, fitted(still, start, least, rows), key=evidence)
-    return best, ranges
+    if background is not None:
+        return best, ranges
+    rows = compared(best.shifts)
+
+    def evidence(found: Found, rank: int) -> float:
+        return log_evidence(found.shifts, found.reference, found.residuals, rows, rank, grid)
+
+    # A few components would explain small shifts as well as the shifts do.
+    white = fitted(still, _white_floor(mean, grid), least, rows)
+    best = max(best, white, key=partial(evidence, rank=1))
+    strong = fitted(still, single, steady, rows)
+    return max(best, strong, key=partial(evidence, rank=_COMPONENTS)), ranges
 
 
 def _transformed(batch: Batch, layout: Layout, band: Band) -> tuple[Array, Range]:
@@ -163,46 +166,3 @@ def _white_floor(mean: Reference, grid: Grid) -> Reference:
 
 
 _showing: Any = compiled(Reference.showing, static=2)
-
-
-def _compared(shifts: Shifts) -> np.ndarray:
-    """Return the numbers of a few frames that are not junk."""
-    rows = np.argsort(shifts.junk >= 0.5, kind="stable")[: max((shifts.junk < 0.5).sum(), 2)]
-    return rows[:: -(-len(rows) // _COMPARED)]
-
-
-def _tukey(size: int) -> Float[np.ndarray, " size"]:
-    depth = np.minimum(np.arange(1, size + 1), np.arange(size, 0, -1)) / (_TAPERED * (size + 1))
-    return np.sin(np.pi / 2 * depth.clip(max=1)) ** 2
-
-
-def _log_evidence(found: Found, rank: int, grid: Grid) -> float:
-    """Return the log evidence of a few frames, with a factor analysis of their residuals.
-
-    A scene that changes, as when cells blink, can be passed off in part as a pattern and a scene
-    that moves. Components explain it better. What they leave of that advantage would grow with the
-    number of frames, until no prior could match it.
-    """
-    shifts, reference, _, residuals = found
-    counts = np.broadcast_to(grid.counts, residuals.shape[1:]).ravel()
-    axes, band = tuple(axis + 1 for axis in grid.axes), grid.band
-    taper = outer([_tukey(size) for size in band])
-    taper /= np.sqrt((taper**2).mean())  # it hides the edges, where no start's frames are periodic
-    residuals = scipy.fft.rfftn(
-        taper.astype("f4") * scipy.fft.irfftn(residuals, band, axes), band, axes
-    )
-    rows = residuals.reshape(len(residuals), -1).compress(counts > 0, 1).astype(complex)
-    n, rank = len(rows), min(rank, len(rows) // 4)
-    total = power(rows).sum(0) + 1e-30
-    noise = total / n
-    for _ in range(_FACTOR_STEPS):
-        white = (rows / np.sqrt(noise)).view(float)
-        strengths, scores = (x[..., n - rank :] for x in np.linalg.eigh(white @ white.T))
-        explained = power(scores.T @ rows)
-        noise = np.maximum(total - explained.sum(0), 1e-8 * total) / (n - rank)
-        noise += np.quantile(noise, 0.25) / n if len(noise) else 0
-    # Each loading has the prior that suits it best at each frequency.
-    occam = np.where(explained > noise, 1 + np.log((explained / noise).clip(1)), explained / noise)
-    each = counts[counts > 0] @ (np.log(noise) + occam.sum(0) / n) / 2 + shifts.occam.mean()
-    each += np.log((strengths - (len(noise) ** 0.5 + n**0.5) ** 2).clip(0) / n * 2 + 1).sum() / 2
-    return -min(len(shifts.gain), _COMPARED) * each - float(reference.occam)

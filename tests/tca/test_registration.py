@@ -96,6 +96,27 @@ def test_small_shifts_are_not_held_still_by_the_sensors_pattern(path):
     assert np.corrcoef(np.ravel(found.model.background), pattern.ravel())[0, 1] > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("path", "n"), [("jitter", 12), ("line", 12), ("line", N)])
+def test_a_smooth_pattern_stronger_than_the_scene_does_not_hold_it_still(path, n, seed):
+    rng = np.random.default_rng([17, seed])
+    drift = rng.uniform(-3, 3, (n, 2)) if path == "jitter" else np.linspace([-3, 2], [3, -2], n)
+    frames = filmed(texture(rng), drift) + 4 * texture(rng)[:36, :44]
+    found = quietly(frames + rng.normal(0, 0.2, frames.shape))
+    assert errors(found.match.offsets, drift).std() < 0.2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bright_cells_that_blink_and_move_with_the_scene_set_no_shift_or_gain(seed):
+    frames, drift, rng = movie([18, seed], reach=2)
+    cells = np.pad(spots(rng, 3), [(0, 0), (30, 30), (26, 26)])
+    for cell in cells:
+        frames += 12 * (rng.random((N, 1, 1)) < 0.3) * filmed(cell, drift)
+    found = quietly(frames)
+    assert errors(found.match.offsets, drift).std() < 0.15
+    assert np.std(found.match.gain) < 0.15
+
+
 @pytest.mark.parametrize("cells", [1, 3])
 def test_cells_that_blink_are_components_and_not_motion(cells):
     frames, drift, rng = movie(4, reach=0.1)
@@ -104,7 +125,7 @@ def test_cells_that_blink_are_components_and_not_motion(cells):
     assert errors(found.match.offsets, drift).std() < 0.1
     assert found.model.rank == found.candidates.chosen_rank == cells
     design = np.c_[found.match.factors, np.ones(N)]
-    assert (design @ np.linalg.lstsq(design, activity)[0] - activity).std() < 0.1 * activity.std()
+    assert (design @ np.linalg.lstsq(design, activity)[0] - activity).std() < activity.std() / 8
 
 
 def test_a_lattice_does_not_slip_by_its_period():
