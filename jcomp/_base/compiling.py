@@ -1,7 +1,8 @@
 """`jit` with the options that shorten a first call, for jcomp's own programs alone.
 
 On a CPU, most of a first call goes to optimizing programs that then run for a millisecond. So each
-program's work is counted first, and only those with enough of it are optimized.
+program's work is counted first, and only those with enough of it are optimized. On a GPU, most
+of it goes to timing rival kernels, which are then little faster than cuBLAS's own choice.
 """
 
 import math
@@ -20,6 +21,7 @@ _OLDER = {"xla_cpu_use_fusion_emitters": False}  # that generator takes a third 
 _WHOLE = {"xla_cpu_parallel_codegen_split_count": 2}  # each part costs some time of its own
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 _LIGHTLY = {"xla_backend_optimization_level": 1}  # a third quicker to compile than the default
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _LIGHT, _HEAVY = 1e6, 1e8  # entries. Unoptimized, each takes about a nanosecond more.
 _SLOW_TO_OPTIMIZE = 10  # times as long, for elementwise work
 _ITERATIONS = 16  # that a `while` loop is taken to have
@@ -86,8 +88,10 @@ def _program(
         return function(*args, **options)
 
     own.__name__ = getattr(like, "__name__", "program")
-    plain = jax.jit(own, static_argnums=static)
-    if not _understood():
+    plain, backend = jax.jit(own, static_argnums=static), jax.default_backend()
+    if backend == "gpu" and _understood(**_UNTUNED):
+        return jax.jit(own, static_argnums=static, compiler_options=_UNTUNED)
+    if backend != "cpu" or not _understood(**_WHOLE, **_OLDER, **_UNOPTIMIZED):
         return plain
     chosen: dict[str, Any] = _WHOLE if like in _elementwise else _WHOLE | _OLDER
     if (work := _work(plain.trace(*args, **options).jaxpr)) < light:
@@ -116,10 +120,10 @@ def _work(jaxpr: Any) -> float:
 
 
 @cache
-def _understood() -> bool:
-    """Tell whether programs run on a CPU, and this version of XLA has the options."""
+def _understood(**options: Any) -> bool:
+    """Tell whether this version of XLA has the options."""
     try:
-        jax.jit(lambda: 0, compiler_options=_WHOLE | _OLDER | _UNOPTIMIZED).lower().compile()
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
-    return jax.default_backend() == "cpu"
+    return True

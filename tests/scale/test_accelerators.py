@@ -13,6 +13,7 @@ from jax.experimental.sparse import BCSR
 
 from benchmarks import h100
 from jcomp import epca, families, glm, tca, transforms
+from jcomp._base.compiling import compiled
 from jcomp._base.sizes import chunk_entries
 from jcomp.linalg import Sparse, matrices
 from tests.common import assert_close, tolerance
@@ -108,6 +109,15 @@ def test_the_fits_compile_for_an_h100_in_little_more_memory_than_their_data():
     for name, memory, kernels in ("ePCA", 2, 800), ("TCA's gradient", 10, 2600):
         assert found[f"{name}: temporaries over the data"] < memory
         assert found[f"{name}: fused kernels"] < kernels
+
+
+def test_a_gpu_compiles_without_autotuning_by_options_that_xla_knows(monkeypatch):
+    given, jit = [], jax.jit
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "jit", lambda *args, **kw: given.append(kw) or jit(*args, **kw))
+    assert compiled(lambda x: 2 * x)(np.float32(3)) == 6
+    assert given[-1]["compiler_options"]["xla_gpu_autotune_level"] == 0
+    assert "static_argnums" in given[-1]
 
 
 def test_no_chunk_of_a_sparse_matrix_is_larger_than_its_entries(monkeypatch):
