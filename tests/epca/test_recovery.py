@@ -56,7 +56,9 @@ def test_fitted_and_new_samples_share_one_scale():
     model, _ = epca.fit(counts[:200], POISSON, 1)
 
     def separation(part, **options):
-        return abs(float(epca.scores(model, counts[part], **options)[:, 0] @ groups[part]))
+        return abs(
+            float(groups[part] @ np.array(epca.scores(model, counts[part], **options))[:, 0])
+        )
 
     new = separation(np.s_[200:])
     assert separation(np.s_[:200], in_sample=True) == pytest.approx(new, rel=0.1)
