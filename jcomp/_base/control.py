@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from .pytree import is_traced
@@ -110,6 +111,14 @@ def if_needed(needed: Any, general: Callable[[], Any], shortcut: Callable[[], An
     JAX compiles the general way alone, so the two results need not have the same structure.
     """
     return general() if is_traced(needed) or needed else shortcut()
+
+
+def trimmed(columns: Array, grain: int = 4) -> Array:
+    """Drop the last columns that are 0, if that is known, to a size that others will share."""
+    if is_traced(columns):
+        return columns
+    last = np.nonzero(np.asarray(columns))[-1].max(initial=0)
+    return columns[..., : (last // grain + 1) * grain]
 
 
 def loop(

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._base.compiling import compiled
-from .._base.control import branch, if_needed, repeat, updated_if, where
-from .._base.pytree import PyTree, is_traced
+from .._base.control import branch, if_needed, repeat, trimmed, updated_if, where
+from .._base.pytree import PyTree
 from .._counts import Counts
 from .._counts.loading import measure
 from .._counts.moments import FeatureMoments
@@ -30,7 +30,6 @@ from .spectrum import Solver
 # and is the last. Entries cannot be judged until the outliers have been weighed down. The first row
 # only repeats the published fit, so that all the pairs that the weights rest on have derivatives.
 _ROUNDS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]], bool)
-_GRAIN = 4  # components: imputation takes a multiple of it, so that rounds share their programs
 _LISTED = 10  # samples whose worst outlier is named
 
 
@@ -52,7 +51,7 @@ def published(
     residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, solver: Solver
 ) -> Spectrum:
     """Estimate the noise around the pairs that whitening by the family's noise alone gives."""
-    found = estimate_noise(residuals, moments, pairs, solver.kept)
+    found = estimate_noise(residuals, moments, pairs, solver.kept, np.ones((), residuals.dtype))
     untouched = {
         "sample_weights": np.ones(len(found.sample_weights), residuals.dtype),
         "equalized": np.False_,
@@ -75,6 +74,8 @@ def corrected(counts: Samples, residuals: Samples, first: Spectrum, solver: Solv
     def one_round(before: Spectrum, plan: Any) -> Spectrum:
         weighted, tested, last = plan
         weights, inflation, test = _corrections(before.noise, weighted, tested)
+        # With gaps, the cost goes as the square of the number of components.
+        test = if_needed(gaps, lambda: test.replace(vectors=trimmed(test.vectors)), lambda: test)
         found = branch(
             tested,
             lambda: _list(counts.collect(_worst, test, padded=True), test),
@@ -108,9 +109,7 @@ def _imputed(
 
     def impute() -> tuple[Samples, FeatureMoments]:
         values = before.pairs.values[: solver.kept]
-        values *= values > before.noise.threshold
-        if not is_traced(values):  # the cost grows with the square of their number
-            values = values[: np.count_nonzero(values) // _GRAIN * _GRAIN + _GRAIN]
+        values = trimmed(values * (values > before.noise.threshold))
         vectors = before.pairs.vectors[:, : len(values)]
         start = Imputation.of(values, vectors, before.moments, moments)
         nothing = start.replace(weights=0 * start.weights)

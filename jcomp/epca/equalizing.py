@@ -13,12 +13,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
 from .._base.control import scan
-from .._base.pytree import PyTree, is_traced
+from .._base.pytree import PyTree
 from .._counts.moments import FeatureMoments
 from .._counts.residuals import Squares
 from .._data import Samples
@@ -49,10 +48,9 @@ class NoiseEstimate(PyTree):
 
 
 def estimate_noise(
-    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, kept: int, gaps: Any = 1
+    residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, kept: int, gaps: Any
 ) -> NoiseEstimate:
     """Measure the noise around the first `kept` eigenpairs. `gaps` is their `edge_factor`."""
-    gaps = gaps if is_traced(gaps) else np.asarray(gaps, residuals.dtype)
     return _conclude(moments, gaps, *residual_squares(residuals, moments, pairs, kept))
 
 

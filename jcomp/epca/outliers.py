@@ -70,7 +70,7 @@ def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
     sizes, deviation = trusted.sizes, safe_sqrt(test.whitening_var)[:, None]
     residuals = Residuals.of(trusted.unweighted, test.mean, large=False)
     factors = residuals.dot(safe_divide(test.vectors, deviation)) * safe_sqrt(sizes)[:, None]
-    if (missing := trusted.missing) is not None:
+    if (missing := counts.missing) is not None:
         regressed = partial(_on_observed, factors, missing, test.vectors)
         factors = unless_idle(missing.entries.any(), regressed, lambda: factors)
 

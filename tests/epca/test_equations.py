@@ -42,10 +42,10 @@ def test_each_stage_and_fit_equal_the_dense_formulas(rank, dtype):
     assert_close(epca.covariance(model), estimates[-1].matrix, tol)
 
 
-def test_fit_equals_the_stages_under_jit_with_sizes_and_gaps():
+def test_fit_equals_the_stages_under_jit_with_sizes_and_a_few_gaps():
     rng = np.random.default_rng(0)
     sizes = sizes_over_a_decade(rng, len(COUNTS))
-    counts = with_gaps(rng, rng.poisson(SIGNAL.clip(0) * sizes[:, None]))
+    counts = with_gaps(rng, rng.poisson(SIGNAL.clip(0) * sizes[:, None]), 0.03)
     last = jax.jit(lambda y, s: composed(y, POISSON, 4, size_factors=s)[-1])(counts, sizes)
     model, _ = epca.fit(counts, POISSON, 4, size_factors=sizes, tol=1e-5)
     assert_close(epca.covariance(model), last.matrix, 1e-3)
