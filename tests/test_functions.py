@@ -229,6 +229,7 @@ def test_a_count_of_slices_covers_every_orientation():
 
 @pytest.mark.slow
 @pytest.mark.heavy
+@pytest.mark.long
 def test_glm_finds_an_intensity_behind_a_mask_and_changing_flux(tmp_path):
     rng, shape = np.random.default_rng(0), (16, 16)
     atoms, plane = rng.normal(0, 0.22, (12, 3)), np.indices(shape).reshape(2, -1).T - 7.5

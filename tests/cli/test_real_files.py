@@ -12,6 +12,7 @@ def accuracy(scores, labels):
     return cross_val_score(KNeighborsClassifier(15), scores, labels).mean()
 
 
+@pytest.mark.long
 def test_blood_cells_part_by_type(command, data_dir):
     folder = data_dir / "single_cell" / "pbmc_facs"
     run = command("epca", folder)

@@ -50,6 +50,7 @@ def test_the_clusters_are_chosen_though_they_come_in_turn(rank, clusters, given)
     assert (labels == labels[0]).all()
 
 
+@pytest.mark.long
 def test_a_start_may_have_another_rank_and_other_poses():
     images = planted(3)
     best = float(tca.fit(images, SHIFTS, 3)[1].log_likelihood[-1])

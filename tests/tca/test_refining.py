@@ -121,6 +121,7 @@ def test_a_small_jitter_is_not_taken_for_a_pattern_and_a_larger_one():
     assert model.background.std() < 0.03
 
 
+@pytest.mark.long
 def test_a_background_and_a_mask_go_with_refined_poses():
     mask = np.ones((SIZE, SIZE), bool)
     mask[5:9, 20:26] = False

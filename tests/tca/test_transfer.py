@@ -130,6 +130,7 @@ def test_classes_and_their_components_are_found_on_a_stream():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_gradient_reaches_the_defocus_through_a_fit(x64):
     shape, rng = (9, 9), np.random.default_rng(0)
     members, transfer = transforms.shifts(shape, 1, "wrap"), ctfs(40)
