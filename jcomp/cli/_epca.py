@@ -64,7 +64,7 @@ def run(command: Epca) -> Result:
     result.components = {"mean": np.asarray(model.mean)} | numbered("component", model.components)
     result.components |= numbered("direction", _unit_directions(model))
     *scores, comparison = result.sections
-    spectrum = Section("Spectrum", _SPECTRUM, [plot.spectrum(info)])
+    spectrum = Section("Scree plot", _SPECTRUM, [plot.spectrum(info)])
     result.sections = [spectrum, *scores, *_components(model, data), comparison, _convergence(info)]
     return result
 

@@ -22,7 +22,7 @@ def summarize(
 
     If the rank was `chosen` from the data, every component is known to be real.
     """
-    design, live, noise = moments.design, moments.live, moments.effective_noise
+    design, noise = moments.design, moments.effective_noise
     final: Any = scale(heterogenize(from_spikes(*dimmed(moments, spikes, chosen))))
     found = final.components, final.variances, final._cosines
     components, variances, cosines = (part[:rank] for part in found)
@@ -43,14 +43,13 @@ def summarize(
         noise_level=ordinary_level(moments, moments.noise_var * moments.inflation),
         outlier_limit=record.pop("outlier_limit", jnp.zeros((), noise.dtype)),
     )
-    signal = (live * (safe_divide(moments.variance, moments.observed) - noise)).sum()
     unbounded = isinstance(design.family, Poisson | NegativeBinomial)
     mean = safe_divide(moments.mean, safe_sqrt(noise)) * ~find_bright(noise)
     along = safe_divide(matmul(mean, spikes.vectors) ** 2, (mean**2).sum()) * (spikes.sizes > 0)
     info = Info(
         along_mean=along[:rank] if unbounded and design.sizing == "none" else None,
         rank=(variances > 0).sum(),
-        explained=safe_divide(variances, jnp.maximum(signal, variances.sum())),
+        explained=safe_divide(variances, jnp.maximum(_signal(moments), variances.sum())),
         squared_cosines=cosines,
         fractional=moments.fractional * design.noise._discrete,
         valid=moments.valid,
@@ -59,6 +58,17 @@ def summarize(
         **record,
     )
     return model, info
+
+
+def _signal(moments: FeatureMoments) -> Float[Array, ""]:
+    """Estimate the signal's total variance without bias.
+
+    If V has the term c x², the data's variance exceeds V(mean) by 1 + c times the signal's.
+    """
+    slope = 1 + safe_divide(moments.terms[2], moments.mean**2)
+    variance = safe_divide(moments.variance, moments.observed)
+    excess = safe_divide(variance - moments.effective_noise, slope)
+    return (moments.live * (excess + variance / moments.count)).sum()
 
 
 def dispersion(

@@ -33,7 +33,7 @@ def test_the_last_lines_say_what_was_found_and_where(fitted):
 
 
 def test_the_report_stands_alone(fitted):
-    for title in ("Spectrum", "Components", "Scores", "Before and after", "Convergence"):
+    for title in ("Scree plot", "Components", "Scores", "Before and after", "Convergence"):
         assert f"<h2>{title}</h2>" in fitted.report
     assert fitted.report.count("src=") == fitted.report.count('src="data:image/png;base64,') == 3
 

@@ -292,3 +292,8 @@ def test_gradients_pass_through_the_mending(x64):
     assert_matches_differences(loss, point, step=1e-6, tol=1e-4)
     with jax.enable_x64(False):
         assert_finite(jax.jit(jax.grad(loss))(jax.tree.map(np.float32, point)))
+
+
+def test_the_explained_variance_of_genotypes_is_a_share_of_all_the_populations_variance():
+    shares = [epca.fit(people(seed, 4)[2], GENOTYPES, 2)[1].explained.sum() for seed in range(6)]
+    assert np.mean(shares) == pytest.approx(2 / 3, abs=0.1)  # four populations span three alike
