@@ -47,12 +47,16 @@ class Residuals(PyTree):
 
     def filled(self, left: Float[Array, "n r"], gaps: Array, less: Array) -> "Residuals":
         """Add left @ gapsᵀ to the missing entries, and subtract left @ lessᵀ from all."""
-        counts = _in_gaps(self.counts, left, gaps)
-        if self.offset is None:
-            values = Dense(array=counts.values.entries - matmul(left, less.T))
-            return self.replace(counts=counts.replace(values=values))
-        offset = jnp.c_[self.offset[0], left], jnp.c_[self.offset[1], less]
-        return self.replace(counts=counts, offset=offset)
+        counts = self.counts
+        if self.offset is not None:
+            offset = jnp.c_[self.offset[0], left], jnp.c_[self.offset[1], less]
+            return self.replace(counts=_in_gaps(counts, left, gaps), offset=offset)
+        values = counts.values.entries
+        if counts.missing is not None:
+            values = jnp.where(counts.missing.entries, matmul(left, gaps.T), values)
+        return self.replace(
+            counts=counts.replace(values=Dense(array=values - matmul(left, less.T)))
+        )
 
     @property
     def _row_scale(self) -> Float[Array, "n 1"]:
@@ -124,7 +128,7 @@ def _squares_of(left: Array, right: Array, emphasis: Float[Array, "p e"]) -> Flo
 
 
 def _in_gaps(counts: Counts, left: Float[Array, "n r"], right: Float[Array, "p r"]) -> Counts:
-    """Add left @ rightᵀ to the missing entries, a term at a time, so that it is never formed."""
+    """Add left @ rightᵀ to a sparse batch's missing entries, a term at a time."""
 
     def product(gaps: Array, rows: Array, columns: Array) -> Array:
         def add(total: Array, term: tuple) -> tuple[Array, None]:

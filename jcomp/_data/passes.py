@@ -56,14 +56,16 @@ def _on_part(function: Callable, plan: Plan, part: Part, maps: tuple, args: tupl
             return leaf.reshape(*part.numbers.shape, *leaf.shape[1:])
         return leaf[part.numbers]
 
-    def on_rows(divided: tuple[Part, dict], shared: tuple[tuple, dict]) -> tuple:
-        (batch, numbers), given = divided[0], divided[1] | shared[1]
-        for each in shared[0]:
+    def on_rows(divided: tuple[Part, dict], shared: dict) -> tuple:
+        (batch, numbers), given = divided[0], divided[1] | shared
+        maps, args = jax.tree.unflatten(tree, map(given.get, range(len(leaves))))
+        for each in maps:
             batch = each.function(batch, *each.args)
-        return plan.how(Part(batch, numbers), function, *map(given.get, range(len(args))))
+        return plan.how(Part(batch, numbers), function, *args)
 
-    rows = {k: jax.tree.map(own, arg.rows) for k, arg in enumerate(args) if isinstance(arg, ByRow)}
-    shared = maps, {k: arg for k, arg in enumerate(args) if k not in rows}
+    leaves, tree = jax.tree.flatten((maps, args), lambda node: isinstance(node, ByRow))
+    rows = {k: jax.tree.map(own, x.rows) for k, x in enumerate(leaves) if isinstance(x, ByRow)}
+    shared = {k: leaf for k, leaf in enumerate(leaves) if k not in rows}
     call = on_rows if plan.chunk is None else partial(_in_chunks, on_rows, plan.chunk)
     return (
         call((part, rows), shared)

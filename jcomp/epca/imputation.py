@@ -19,7 +19,7 @@ from .._base.pytree import PyTree
 from .._counts.loading import EACH_ALONE
 from .._counts.moments import FeatureMoments, with_variance
 from .._counts.residuals import Residuals
-from .._data import Samples
+from .._data import ByRow, Samples
 from ..linalg import eigh, einsum, inverse_cholesky, matmul, safe_divide, safe_sqrt, solve_spd
 from .shrinkage import spike, squared_cosine
 
@@ -57,7 +57,8 @@ class Imputation(PyTree):
         self, residuals: Samples, moments: FeatureMoments
     ) -> tuple[Samples, FeatureMoments]:
         """Return the data with its signal imputed, and the moments of all the samples."""
-        residuals = residuals.map(_imputed, self, moments.observed, keep=True)
+        factors = ByRow(rows=residuals.collect(_factors, self, padded=True))
+        residuals = residuals.map(_imputed, factors, self.weights, moments.observed)
         moments = moments.replace(mean=moments.mean + self.weights[:, -1], imputed=jnp.array(True))
         return residuals, with_variance(residuals, moments, EACH_ALONE)
 
@@ -118,8 +119,10 @@ def _m_step(
     return model.replace(weights=jnp.c_[loadings, matmul(weights, total[-1])])
 
 
-def _imputed(residuals: Residuals, model: Imputation, observed: Float[Array, " p"]) -> Residuals:
+def _factors(residuals: Residuals, model: Imputation) -> Float[Array, "n k1"]:
+    return residuals.counts.sizes[:, None] * _posterior(_unweighted(residuals), model)[0]
+
+
+def _imputed(residuals: Residuals, factors: Array, weights: Array, observed: Array) -> Residuals:
     """Return δ x̂ + observed · (Z − x̂), centered: Z with its gaps filled, less (1 − δ) x̂."""
-    factors = residuals.counts.sizes[:, None] * _posterior(_unweighted(residuals), model)[0]
-    surplus = model.weights.at[:, :-1].multiply(1 - observed[:, None])
-    return residuals.filled(factors, model.weights, surplus)
+    return residuals.filled(factors, weights, weights.at[:, :-1].multiply(1 - observed[:, None]))

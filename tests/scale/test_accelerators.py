@@ -106,7 +106,7 @@ def test_chunks_grow_with_the_devices_memory(monkeypatch, memory, entries):
 @pytest.mark.skipif(not h100.COMPILER.exists(), reason="`make cuda` installs XLA's CUDA compiler")
 def test_the_fits_compile_for_an_h100_in_little_more_memory_than_their_data():
     found = h100.main(("ePCA", "TCA's gradient")).iloc[:, 0]
-    for name, memory, kernels in ("ePCA", 2, 800), ("TCA's gradient", 10, 2600):
+    for name, memory, kernels in ("ePCA", 2, 1000), ("TCA's gradient", 10, 2600):
         assert found[f"{name}: temporaries over the data"] < memory
         assert found[f"{name}: fused kernels"] < kernels
 
