@@ -43,7 +43,7 @@ class NoiseEstimate(PyTree):
     theta: Float[Array, ""]  # of the negative binomial that would give it; 0 if none
     threshold: Float[Array, ""]  # the largest eigenvalue that this noise gives, as now whitened
     understated: Float[Array, " k"]  # by what factor the weights lower each component's variance
-    gaps: Bool[Array, ""]  # whether there are gaps, and they or uneven noise call for imputation
+    gaps: Bool[Array, ""]  # whether missing entries call for imputation
     outlier_test: OutlierTest
 
 
@@ -78,6 +78,8 @@ def _conclude(
     inverse_theta = declared + safe_divide(level - 1, down.mean(left.brightness))
     uneven = measured.rise > tolerated
     by_gaps = down.mean(safe_divide(moments.effective_noise, moments.noise))
+    # The samples' weights make up for gaps that all features have alike, and hide less signal.
+    by_gaps *= jnp.where(uneven, down.mean(moments.observed), 1)
     by_gaps += across.mean(rows.displaced).clip(0) / usual
     return NoiseEstimate(
         uneven=possible & uneven,
@@ -87,7 +89,7 @@ def _conclude(
         theta=safe_divide(1, jax.lax.stop_gradient(inverse_theta) * design.noise._discrete),
         threshold=jax.lax.stop_gradient(usual) * jnp.maximum(possible * measured.measured_rise, 1),
         understated=_understated(left),
-        gaps=possible & (across.total(1 - rows.shown) > 0) & (uneven | (by_gaps > _TOLERATED)),
+        gaps=possible & (across.total(1 - rows.shown) > 0) & (by_gaps > _TOLERATED),
         outlier_test=_outlier_test(*jax.lax.stop_gradient((left, vectors)), measured),
     )
 

@@ -108,7 +108,9 @@ def _m_step(
     prior = jnp.diag(safe_divide(1, spread).at[-1].set(0))
     grams = grams.reshape(-1, columns, columns) + prior[None]
     live = moments.live[:, None]
-    weights = solve_spd(jnp.where(live[..., None], grams, jnp.eye(columns)[None]), live * cross)
+    weights = solve_spd(
+        jnp.where(live[..., None], grams, jnp.eye(columns, dtype=grams.dtype)[None]), live * cross
+    )
 
     total = total.reshape(columns, columns) / total[-1]
     covariance = total[:-1, :-1] - jnp.outer(total[-1, :-1], total[-1, :-1])
