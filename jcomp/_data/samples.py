@@ -64,13 +64,18 @@ class Samples(PyTree):
                 "A stream cannot be fitted under jit, vmap or grad: load it as an array."
             )
 
+    @property
+    def may_shuffle(self) -> bool:
+        """Whether a function gives the samples, here or perhaps in another process."""
+        return self.order is not None or self._by_process
+
     def follow_shuffles(self) -> bool:
         """From now on, keep each sample's number and row, whatever place a function gives it.
 
         That costs a checksum a pass. Return whether rows from before may be in another order.
         """
         if self.order is None or self.order.follows:
-            return False
+            return self._by_process  # every process must take the same passes
         self.order.follows = True
         return True
 

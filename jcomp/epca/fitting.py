@@ -182,7 +182,7 @@ def _spectrum(
     samples: Samples, residuals: Samples, moments: FeatureMoments, pairs: Eigenpairs, solver: Solver
 ) -> Spectrum:
     first = published(residuals, moments, pairs, solver)
-    by_sample = samples.order is not None and (first.noise.uneven or first.noise.gaps)
+    by_sample = samples.may_shuffle and (first.noise.uneven or first.noise.gaps)
     if by_sample and samples.follow_shuffles():
         first = published(residuals, moments, pairs, solver)
     return corrected(samples, residuals, first, solver)
