@@ -19,10 +19,15 @@ from .._counts import Counts
 from .._counts.moments import FeatureMoments
 from .._counts.residuals import Residuals
 from .._data import ByRow, Samples
-from ..linalg import matmul, safe_divide, safe_sqrt
+from ..linalg import Matrix, matmul, safe_divide, safe_sqrt
 from .shrinkage import edge
 
 _EDGE_STEPS = 12
+
+
+def gram_in_gaps(missing: Matrix, left: Array, right: Array) -> Float[Array, "n k k"]:
+    """Return leftᵀ right over each sample's missing features, a column at a time."""
+    return jax.lax.map(lambda column: missing.dot(column[:, None] * right), left.T).swapaxes(0, 1)
 
 
 def displaced(

@@ -26,6 +26,7 @@ from .._counts.residuals import Residuals
 from .._data import Batch, for_each_sample
 from ..families import declared
 from ..linalg import Matrix, matmul, orthonormalize, safe_divide, safe_sqrt, solve_spd
+from .gaps import gram_in_gaps
 from .model import Model
 from .outliers import OutlierTest, excesses, without
 from .shrinkage import squared_cosine
@@ -198,8 +199,7 @@ def factors(
     evidence, gram, missing = (_alike if alike else _unlike)(counts, model, loadings, filters)
 
     def less_the_missing(missing: Matrix) -> Float[Array, "n k k"]:
-        lost = jax.lax.map(lambda column: missing.dot(column[:, None] * filters), loadings.T)
-        return gram - lost.swapaxes(0, 1)
+        return gram - gram_in_gaps(missing, loadings, filters)
 
     if missing is not None:
         gram = unless_idle(missing.entries.any(), partial(less_the_missing, missing), lambda: gram)

@@ -11,6 +11,7 @@ from .._base.pytree import PyTree, static
 from .._counts import Counts, sized_by_total, sized_relative
 from .._counts.residuals import Residuals
 from ..linalg import Matrix, safe_divide, safe_sqrt, solve_spd
+from .gaps import gram_in_gaps
 
 _SHADOW = 0.2  # of a sample's worst entry: what is smaller may be an echo of it
 _RIDGE = 1e-4  # for a component that lies wholly in a sample's gaps
@@ -98,6 +99,5 @@ def _scores(counts: Counts, trusted: Counts, test: OutlierTest) -> Matrix:
 
 def _on_observed(projections: Array, missing: Matrix, vectors: Array) -> Float[Array, "n k"]:
     """Turn projections on orthonormal vectors into a regression on a sample's observed entries."""
-    lost = jax.lax.map(lambda column: missing.dot(column[:, None] * vectors), vectors.T)
     whole = (1 + _RIDGE) * jnp.eye(vectors.shape[1], dtype=vectors.dtype)
-    return solve_spd(whole[None] - lost.swapaxes(0, 1), projections)
+    return solve_spd(whole[None] - gram_in_gaps(missing, vectors, vectors), projections)
