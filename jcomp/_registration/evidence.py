@@ -17,7 +17,6 @@ from .shifts import Shifts
 _COMPARED = 64  # frames
 _TAPERED = 0.3  # of a frame, from each edge
 _FACTOR_STEPS = 4
-_GAIN_STEP = 0.1  # the prior's deviation of the change in gain from one frame to the next
 
 
 def compared(shifts: Shifts) -> Int[np.ndarray, " n"]:
@@ -40,8 +39,6 @@ def log_evidence(
     occam = reference.occam + len(rows) * grid.total(power(shrunk) / reference.noise) / 2
     residuals = _in_register(residuals - shrunk, shifts.offset[rows], grid)
     each = _factor_analysis(residuals, rank, grid) + shifts.occam.mean()
-    # A camera's gain drifts. One that jumps about is a cell's, and not the whole scene's.
-    each += np.mean(np.diff(shifts.gain) ** 2) / (2 * _GAIN_STEP**2)
     return float(-min(len(shifts.gain), _COMPARED) * each - occam)
 
 

@@ -251,7 +251,7 @@ def _m_step(
     return old.replace(
         reference=new,
         scene=(scene - grid.frame(traded)) / (1 + share),
-        matched=grid.frame(new.filter * new.scene),
+        matched=_taper(grid) * grid.frame(new.filter * new.scene),
         pattern=grid.frame(new.pattern),
         information=information,
         inflation=(information * relative).sum().clip(_LEAST_SHOWN**2),

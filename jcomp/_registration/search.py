@@ -52,7 +52,8 @@ def search(
     """Register from up to three starts, and keep the best. Return the frames' ranges too.
 
     The starts differ in how much of the frames' mean they take for the sensor's pattern: nothing,
-    its white floor, or all of it.
+    its white floor, or all of it. The last one leaves the gains at 1. Its scene begins as a frame's
+    change, and the gains that would suit that take hundreds of steps to leave.
     """
     spectra, ranges = jax.device_get(samples.collect(_transformed, layout, Band(grid=grid)))
     variances = (ranges.limit**2).reshape(len(spectra), -1).sum(1)
@@ -61,31 +62,33 @@ def search(
     present, held = jax.device_put(padded_rows((np.ones(len(spectra), bool), spectra)))
     del spectra
 
-    def step(shifts: Shifts, reference: Reference, least: Any, move: bool = True) -> tuple:
+    def step(shifts: Shifts, reference: Reference, least: Any, move: bool, gains: bool) -> tuple:
         prior = Prior.of(shifts, radius)
-        given: Any = padded_rows(shifts), reference, prior, np.bool_(move)
+        given: Any = padded_rows(shifts), reference, prior, np.bool_(move), np.bool_(gains)
         rows, sums = _e_step(grid, present, held, *given)
         shifts, residuals = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(variances)], rows)
         shifts = shifts if move else still
         reference, share = _m_step(reference, sums, shifts.totals(), least, grid)
         return shifts.normalized().expanded(np.asarray(share)), reference, residuals
 
-    def fitted(shifts: Shifts, reference: Reference, least: np.float32, rows: Any = None) -> Found:
+    def fitted(reference: Reference, least: Any, rows: Any = None, gains: bool = True) -> Found:
+        shifts = still
         for number in range(1, _MOST_STEPS + 1):
-            before, (shifts, reference, residuals) = shifts, step(shifts, reference, least)
+            before = shifts
+            shifts, reference, residuals = step(shifts, reference, least, move=True, gains=gains)
             if number >= _FEWEST_STEPS and shifts.settled(before, _TOLERANCE * grid.cell):
                 break
         rows = compared(shifts) if rows is None else rows
         scales = np.sqrt(still.noise).reshape(ranges.limit[:, :1].shape)
         return Found(shifts, reference, least, residuals[rows] / scales[rows])
 
-    _, mean, spectra = step(still, blank(layout.channels, grid), np.float32(0), move=False)
+    _, mean, spectra = step(still, blank(layout.channels, grid), np.float32(0), False, False)
     mean = jax.device_get(mean)
     steady = np.float32((grid.counts * power(mean.scene)).mean())
     least = {None: _SEED * np.median(mean.noise) / mean.weight, False: 0, True: steady}[background]
     least, single = np.float32(least), _one_frame(spectra, mean.replace(pattern_var=steady), grid)
     del spectra
-    best = fitted(still, single if background else mean, least)
+    best = fitted(single if background else mean, least, gains=not background)
     if background is not None:
         return best, ranges
     rows = compared(best.shifts)
@@ -94,9 +97,9 @@ def search(
         return log_evidence(found.shifts, found.reference, found.residuals, rows, rank, grid)
 
     # A few components would explain small shifts as well as the shifts do.
-    white = fitted(still, _white_floor(mean, grid), least, rows)
+    white = fitted(_white_floor(mean, grid), least, rows)
     best = max(best, white, key=partial(evidence, rank=1))
-    strong = fitted(still, single, steady, rows)
+    strong = fitted(single, steady, rows, gains=False)
     return max(best, strong, key=partial(evidence, rank=_COMPONENTS)), ranges
 
 
@@ -117,10 +120,12 @@ def _e_step(
     reference: Reference,
     prior: Prior,
     move: Bool[Array, ""],
+    gains: Bool[Array, ""],
 ) -> tuple[tuple[Shifts, Array], Sums]:
     def one(spectrum: Array, old: Shifts) -> tuple[tuple, Sums]:
         spectrum -= reference.pattern
         new = located(spectrum, old, jnp.zeros_like(old.offset), reference, prior, grid)
+        new = new.replace(gain=jnp.where(gains, new.gain, 1))
         ramp = grid.ramp(move * new.offset)
         residual = once(spectrum - scaled(new.gain, ramp * reference.scene))
         new = new.replace(noise=noise_scale(residual, reference, grid))
