@@ -12,9 +12,10 @@ from .._base.pytree import PyTree, static
 from .._data import Batch, Samples
 from ..linalg import einsum
 from .choice import simplest
-from .frames import Layout, Range, one_pass
+from .frames import Layout, one_pass
 from .refine import Registered
 from .resampling import moved, window
+from .robust import Range
 
 _SPARE, _POWER_STEPS = 6, 4  # columns and steps of the subspace iteration
 _MOST = 16  # components that are tried

@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._base.control import iterate, join_and_sum
+from .._base.control import join_and_sum
 from .._base.pytree import PyTree, static
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch, ByRow, Samples
 from .._data.batches import padded_rows
-from ..linalg import safe_divide
 
 _CHUNK_ENTRIES = 2**15  # so that a chunk's arrays stay in a CPU's cache
 _KEPT_ENTRIES, _FEWEST_KEPT = 2**22, 2**13  # numbers that are kept of all the frames, and of one
-_WINSORIZED, _WINSORIZING_STEPS = 5, 6  # deviations
 
 
 class Layout(PyTree):
@@ -72,32 +70,6 @@ class Layout(PyTree):
     @property
     def _order(self) -> list[int]:
         return [axis for axis in range(len(self.shape)) if axis not in self.moving] + [*self.moving]
-
-
-class Range(PyTree):
-    """Where a frame's values lie, but for rays and hot pixels."""
-
-    center: Any  # of each channel, with an axis of size 1 for each that moves
-    limit: Any  # of the deviations from it
-
-    @classmethod
-    def of(cls, frame: Float[Array, "c ..."]) -> Self:
-        """Winsorize each channel at a few of its own deviations, again and again."""
-        flat = frame.reshape(len(frame), -1)
-        count = (~jnp.isnan(flat)).sum(1, dtype=flat.dtype, keepdims=True)
-
-        def narrower(last: Self) -> Self:
-            values = last.clipped(flat)
-            mean = safe_divide(jnp.nansum(values, 1, keepdims=True), count)
-            variance = safe_divide(jnp.nansum((values - mean) ** 2, 1, keepdims=True), count)
-            return cls(center=last.center + mean, limit=_WINSORIZED * jnp.sqrt(variance))
-
-        found = iterate(narrower, cls(center=0 * count, limit=count + jnp.inf), _WINSORIZING_STEPS)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *[1] * (frame.ndim - 1)), found)
-
-    def clipped(self, frame: Float[Array, "c ..."]) -> Float[Array, "c ..."]:
-        """Return the deviations, within the limit. NaN stays."""
-        return jnp.clip(frame - self.center, -self.limit, self.limit)
 
 
 def over_frames(

@@ -17,9 +17,10 @@ from .._base.pytree import PyTree, static
 from .._data import Batch, Samples
 from ..linalg import safe_divide
 from .fourier import Grid, once, power, scaled
-from .frames import Layout, Range, binned, one_pass, over_frames
+from .frames import Layout, binned, one_pass, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .resampling import moved, phase_correction, window
+from .robust import Range, headroom, whitening
 from .search import Found
 from .shifts import Prior, Shifts, located, noise_scale
 
@@ -59,6 +60,7 @@ class _Template(PyTree):
     scene: Float[Array, "c ..."]
     matched: Float[Array, "c ..."]  # the scene's matched filter
     pattern: Float[Array, "c ..."]
+    taper: Float[Array, "c ..."]  # of the scene and the residuals: at the edges, and where noisy
     information: Float[Array, "c ..."]  # each pixel's share of that on a shift
     inflation: Float[Array, ""]  # the noise where that lies, over the noise that the spectra show
     grid: Grid = static()
@@ -76,7 +78,7 @@ def refine(
     """Go on from the search, with all the frequencies."""
     grid, least = Grid(layout.space, layout.space), found.least_pattern_var
     shifts = fitted = _centered(found.shifts, radius)
-    ranges = ranges.replace(limit=ranges.limit + 2 * _peak(samples, layout, shifts, ranges))
+    ranges = ranges.replace(limit=ranges.limit + _headroom(samples, layout, shifts, ranges))
     reference = blank(layout.channels, grid)
     reference = reference.replace(
         pattern=np.zeros_like(reference.pattern), pattern_var=found.reference.pattern_var
@@ -87,6 +89,7 @@ def refine(
         "scene": zeros,
         "matched": zeros,
         "pattern": np.fft.irfftn(reference.pattern, grid.shape, grid.axes, "ortho").astype("f4"),
+        "taper": zeros + np.asarray(compiled(_edges, static=0)(grid)),
         "information": zeros,
         "inflation": np.float32(1),
     }
@@ -154,15 +157,11 @@ def brightness(
     return gain.clip(0), level - gain.clip(0) * mean
 
 
-def _peak(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> np.ndarray:
-    """Return how far each channel of the scene stands out. A star does so in most frames."""
+def _headroom(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> np.ndarray:
     real = np.flatnonzero(shifts.junk <= max(np.median(shifts.junk), 0.5))
     chosen = real[np.linspace(0, len(real) - 1, _PILOT).astype(int)]
     pilot = np.nan_to_num(samples.take(chosen, _frames, layout) - ranges.center[chosen])
-    axes = tuple(range(1, pilot.ndim - 1))
-    back = -shifts.offset[chosen].round().astype(int)
-    rolled = np.stack([np.roll(frame, by, axes) for frame, by in zip(pilot, back, strict=True)])
-    return abs(np.median(rolled, 0)).max(axes, keepdims=True)[None]
+    return headroom(pilot, shifts.offset[chosen].round().astype(int))[None]
 
 
 def _frames(batch: Batch, layout: Layout) -> Float[Array, "n c ..."]:
@@ -173,7 +172,7 @@ def _e_step(
     batch: Batch, rows: tuple, layout: Layout, template: _Template, prior: Prior
 ) -> tuple[tuple, dict[str, Array]]:
     grid, reference = template.grid, template.reference
-    taper = _taper(grid)
+    edges = _edges(grid)
 
     def one(frame: Array, now: Shifts, fitted: Shifts, within: Range) -> tuple[tuple, dict]:
         frame = within.clipped(frame) - template.pattern
@@ -181,14 +180,13 @@ def _e_step(
         seen = jnp.broadcast_to(window(places, grid.shape) * measured**4, back.shape)
         gain, level = once(brightness(back, template.scene, seen, now.gain, template.matched))
         change = back - gain * template.scene - level
-        residual = taper * seen * change
-        spectrum = grid.transform(residual)
+        spectrum = grid.transform(template.taper * seen * change)
         noise = noise_scale(spectrum, reference, grid)
         whole = (spectrum + scaled(gain, reference.scene)) * phase_correction(now.offset, grid)
         rescaled = fitted.replace(noise=noise, junk=1 - fitted.weight * noise)  # of the same weight
         new = located(whole, rescaled, now.offset, reference, prior, grid)
         # The scene that stands in for missing pixels holds the frame back, and tells nothing.
-        shown = (seen * template.information).sum().clip(_LEAST_SHOWN, 1)
+        shown = (seen * template.information).sum().clip(_LEAST_SHOWN)
         step = new.offset - now.offset
         offset = now.offset + step / jnp.where(abs(step).max() < 0.5, shown, 1)
         new = new.replace(
@@ -197,11 +195,11 @@ def _e_step(
             variance=new.variance * template.inflation / shown**2,
         )
         ramp, (weight, pull) = grid.ramp(now.offset), once((now.weight, now.weight * gain))
-        return (new, level, binned(residual, template.kept)), {
+        return (new, level, binned(edges * seen * change, template.kept)), {
             "scene": pull * (seen + _UNSEEN) * change,
             "coverage": pull * gain * (seen + _UNSEEN),
             "coverage²": pull * gain * (seen + _UNSEEN) ** 2,
-            "squares": weight * residual**2,
+            "squares": weight * (seen * change) ** 2,
             "pattern": scaled(weight, ramp * spectrum),
             "overlap": scaled(pull, ramp.conj()),
             "power": weight * power(spectrum),
@@ -219,19 +217,21 @@ def _m_step(
     change = safe_divide(sums["scene"], sums["coverage"])
     scene = totals.gain * (old.scene + change)
     spectral = Sums(
-        scene=grid.transform(_taper(grid) * sums["scene"]),
+        scene=grid.transform(old.taper * sums["scene"]),
         pattern=sums["pattern"],
         overlap=sums["overlap"],
         power=sums["power"],
     )
     unsure = safe_divide(sums["coverage²"], sums["coverage"] ** 2).mean() * totals.energy
-    shown = (_taper(grid) ** 2 * sums["coverage²"]).mean() / totals.energy
+    shown = (_edges(grid) ** 2 * sums["coverage²"]).mean() / totals.energy
     totals = totals.replace(thinning=safe_divide(unsure, shown))
     periodic = grid.frame(grid.counts.clip(0, 1) * grid.spectrum(scene))
+    left = (sums["squares"] - (change * jnp.sqrt(sums["coverage²"])) ** 2).clip(0)
+    covered = safe_divide(sums["coverage²"], sums["coverage²"].max()).clip(_UNSEEN)
+    taper = _edges(grid) * whitening(left / covered, totals.count)
     keep = partial(jnp.where, with_pattern)
     start = before.replace(
-        scene=grid.transform(_taper(grid) * periodic) / totals.gain
-        - spectral.scene / totals.energy,
+        scene=grid.transform(taper * periodic) / totals.gain - spectral.scene / totals.energy,
         pattern=keep(before.pattern, 0),
         pattern_var=keep(before.pattern_var, 0),
     )
@@ -242,21 +242,38 @@ def _m_step(
         pattern=keep(new.pattern, before.pattern),
         pattern_var=keep(new.pattern_var, before.pattern_var),
     )
-    waves = np.stack(np.meshgrid(*grid.waves, indexing="ij"))[:, None]
-    slopes = (1j * waves * (new.filter * new.scene * jnp.sqrt(new.noise))[None]).astype("complex64")
-    information = (jax.vmap(grid.frame)(slopes) ** 2).sum(0)
-    information = safe_divide(information, information.sum())
-    # Photon noise is strongest where the scene is bright, which is where a shift shows.
-    relative = safe_divide(sums["squares"], sums["squares"].mean(grid.axes, keepdims=True))
+    information, inflation = _information(
+        new, periodic, taper, old.taper**2 * sums["squares"], grid
+    )
     return old.replace(
         reference=new,
         scene=(scene - grid.frame(traded)) / (1 + share),
-        matched=_taper(grid) * grid.frame(new.filter * new.scene),
+        matched=taper * grid.frame(new.filter * new.scene),
         pattern=grid.frame(new.pattern),
+        taper=taper,
         information=information,
-        inflation=(information * relative).sum().clip(_LEAST_SHOWN**2),
+        inflation=inflation,
     ), share
 
 
-def _taper(grid: Grid) -> Float[Array, "1 ..."]:
+def _information(
+    reference: Reference, scene: Array, taper: Array, squares: Array, grid: Grid
+) -> tuple[Float[Array, "c ..."], Float[Array, ""]]:
+    """Return a template's `information` and `inflation`, given the squared, tapered residuals."""
+    waves = np.stack(np.meshgrid(*grid.waves, indexing="ij"))[:, None]
+    white = reference.filter * reference.scene * jnp.sqrt(reference.noise)
+    slopes = jax.vmap(grid.frame)((1j * waves * white[None]).astype("complex64"))
+    shares = safe_divide((slopes**2).sum(0), (slopes**2).sum())
+
+    def differences(image: Array) -> Array:
+        return jnp.stack([jnp.roll(image, -1, k) - jnp.roll(image, 1, k) for k in grid.axes])
+
+    # A shift moves the scene under the taper, while `located` takes the two to move together.
+    actual, assumed = taper[None] * differences(scene), differences(taper * scene)
+    response = safe_divide((slopes * actual).sum(), (slopes * assumed).sum())
+    relative = safe_divide(squares, squares.mean(grid.axes, keepdims=True))
+    return response * shares, (shares * relative).sum().clip(_LEAST_SHOWN**2)
+
+
+def _edges(grid: Grid) -> Float[Array, "1 ..."]:
     return window([jnp.arange(size, dtype="f4") for size in grid.shape], grid.shape)

@@ -17,8 +17,9 @@ from .._data import Batch, Samples
 from .._data.batches import padded_rows
 from .evidence import compared, log_evidence
 from .fourier import Grid, once, power, scaled
-from .frames import Layout, Range, over_frames
+from .frames import Layout, over_frames
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
+from .robust import Range
 from .shifts import Prior, Shifts, located, noise_scale
 
 _FEWEST_STEPS, _MOST_STEPS = 3, 20

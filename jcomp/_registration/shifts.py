@@ -96,7 +96,8 @@ class Prior(PyTree):
     """Student's t over each axis' shift, within a radius; a Gaussian over the gain; and junk."""
 
     center: Any
-    spread: Any
+    spread: Any  # never under a pixel, so that frames which have not moved yet can
+    scatter: Any  # the variance that the shifts do have
     middle: Any  # of the range
     radius: Any
     gain_var: Any
@@ -111,9 +112,11 @@ class Prior(PyTree):
 
         center, counted = mean(shifts.offset), shifts.offset[shifts.junk <= np.median(shifts.junk)]
         counted = np.concatenate([counted, shifts.offset[shifts.junk < 0.5]])
+        scatter = mean((shifts.offset - center) ** 2 + shifts.variance)
         return cls(
             center=center,
-            spread=np.sqrt(mean((shifts.offset - center) ** 2 + shifts.variance)).clip(1),
+            spread=np.sqrt(scatter).clip(1),
+            scatter=scatter,
             middle=(counted.min(0) + counted.max(0)) / 2,
             radius=radius,
             gain_var=mean((shifts.gain - 1) ** 2).clip(_LEAST_GAIN_VAR),
@@ -192,7 +195,7 @@ def located(
         gain=gain_at(value),
         junk=jax.nn.sigmoid(jnp.log(prior.junk / (1 - prior.junk)) - log_evidence),
         probability=1 - jnp.stack(rivals).max(),
-        occam=jnp.log(prior.spread**2 / variance).clip(0).sum() / 2,
+        occam=jnp.log(prior.scatter / variance).clip(0).sum() / 2,
         forgone=log_likelihood(correlation.max()) - best,
     )
 

@@ -18,10 +18,11 @@ from .._base.types import Anywhere
 from .._data import Batch, Samples
 from .._poses import best_path, node_count
 from ..linalg import matmul
-from .frames import Layout, Range, binned, one_pass, over_frames
+from .frames import Layout, binned, one_pass, over_frames
 from .knots import WarpPrior, best_prior
 from .refine import Registered, brightness
 from .resampling import moved, window
+from .robust import Range
 from .shifts import Shifts
 
 # The first passes have a loose prior, the next a learned one, and the last the chosen knots.

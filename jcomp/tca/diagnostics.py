@@ -13,12 +13,12 @@ from .._base.checks import of_each_fit
 from .._base.pytree import PyTree, static
 from .._em import Record
 from .._poses import advice_on_piles
+from .bands import advice_on_bands
 from .inference import Match
 
 _FIXED_PATTERN, _DRAGGED = 3, 7  # times chance
 POOR = 10  # times the usual squared residual
 _AMBIGUOUS = 0.25
-_BANDS = 0.05  # of the mean's power
 _AGREEING = 3e-3  # nats a pixel
 
 
@@ -153,13 +153,8 @@ def _of_poses(survey: Survey) -> Iterator[Advice]:
             "has no transfer function or custom operator",
             code="sensor_pattern",
         )
-    elif survey.bands > _BANDS:
-        yield Advice(
-            f"The images differ mostly by a wave that has {survey.bands:.0%} of the scene's power, "
-            "as when interference bands scroll over a movie. Such bands can bias the shifts.",
-            "remove the wave with a notch filter, and compare the shifts",
-            code="scrolling_bands",
-        )
+    elif bands := list(advice_on_bands(survey.bands)):
+        yield from bands
     elif survey.dragged > _DRAGGED and not survey.piled_shifts:
         yield Advice(
             "The registered images change with their shifts. Either the scene changes as it "

@@ -188,15 +188,16 @@ def _concluded(
     after = RingCorrelation.of(pictures.after, count, log_poses, spatial)
     measured = np.average(found.ranges.center, 0, shifts.real) + found.pattern
     means = np.array([pictures.before.mean(0) + measured, pictures.after.mean(0) + found.base])
+    model = model_of(found, layout, pictures, radii, background)
     return Registration(
         match=match_of(found, layout, factors, radii),
         displacements=layout.by_axis(shifts.offset if found.knots == 1 else found.displacements),
-        model=model_of(found, layout, pictures, radii, background),
+        model=model,
         log_likelihood=found.log_likelihood,
         means=layout.unit * layout.samples(means),
         before=RingCorrelation.of(pictures.before, count, 0, spatial),
         after=after,
         candidates=candidates,
         steps=found.steps,
-        warnings=[too_faint()] if after.faint else list(advice_on(found, radius)),
+        warnings=[too_faint()] if after.faint else list(advice_on(found, model, radius)),
     )

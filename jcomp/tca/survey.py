@@ -1,12 +1,10 @@
 """A look at the finished fit, for all that `Info.warnings` can say. It changes nothing."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled, seldom
@@ -14,6 +12,7 @@ from .._data import Batch, Samples, first_rows
 from .._poses import crowding
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
+from .bands import band_power
 from .data import weights_of
 from .diagnostics import POOR, Survey
 from .evidence import Evidence
@@ -121,7 +120,7 @@ def _conclude(
         "pinned": pinned * several,
         "lingering": safe_divide(sums["residual"] ** 2, sums["residual²"]).mean() * several,
         "dragged": dragged * several,
-        "bands": _bands(mixture) * movable,
+        "bands": band_power(cluster_of(mixture, mixture.log_weights.argmax()), jnp) * movable,
         "dropped": jnp.nan_to_num(rows["dropped"].mean(where=counted)),
         "stops": jnp.asarray(tol) > 0,
         "background_gain": gain,
@@ -145,28 +144,6 @@ def _stuck(sums: dict[str, Array]) -> Bool[Array, " p"]:
         *(variation(sums[name], sums[f"{name}²"]) for name in ("predicted", "mean"))
     )
     return (2 * sums["far"] > sums["count"]) | (constant & (expected > expected.mean() / POOR))
-
-
-def _bands(mixture: Mixture) -> Float[Array, ""]:
-    """Return the power of a plane wave that makes up most of the components, over the mean's."""
-    shape = mixture.transforms.shape
-    axes = tuple(range(1, len(shape) + 1))
-    chance = 2 * 3 ** len(shape) / math.prod(shape)  # a wave's share of a flat spectrum
-    middle = middle_of(mixture.transforms)
-    if mixture.rank == 0 or chance > 0.1 or not middle:
-        return jnp.zeros((), mixture.mean.dtype)
-    largest = cluster_of(mixture, mixture.log_weights.argmax())
-    images = jnp.concatenate([largest.mean[None], largest.loadings]) / mixture.scale
-    images = images[:, *middle]
-    taper = reduce(np.multiply, np.ix_(*(np.hanning(n + 2)[1:-1] for n in shape)))
-    tapered = taper.astype(images.dtype)[None] * (images - images.mean(axes, keepdims=True))
-    powers = abs(jnp.fft.fftn(tapered, axes=axes)) ** 2
-    in_mean, in_loadings, near = powers[0].sum(), powers[1:].sum(), powers[1:].sum(0)
-    for axis in range(len(shape)):  # the taper spreads a wave over its neighbours
-        near += jnp.roll(near, 1, axis) + jnp.roll(near, -1, axis)
-    cycles = sum(k**2 for k in np.ix_(*(np.fft.fftfreq(n, 1 / n) for n in shape))) ** 0.5
-    wave = 2 * near.max() * (near.max(where=cycles > 2, initial=0) == near.max())
-    return safe_divide(wave, in_mean) * (wave > in_loadings / 2)
 
 
 def _is_faint(mixture: Mixture, colour: Float[Array, " p"]) -> Bool[Array, ""]:
