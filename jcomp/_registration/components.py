@@ -40,9 +40,23 @@ def components(
 ) -> tuple[Float[np.ndarray, "n rank"], Float[np.ndarray, " ranks"]]:
     """Return the scores, and what each rank from 0 adds to the log-likelihood of a held-out frame.
 
-    A faint and smooth component stands out only once the pixels are binned, so that is chosen too.
+    Each pixel counts by its variance. Where a bright component sets that, it would hide a fainter
+    one, so the rank is chosen again under the variances that the first choice leaves.
     """
-    tried, residuals = [], _standardized(residuals, residuals.var(0))
+    scores, gains = _chosen(_standardized(residuals, residuals.var(0)), rank)
+    if rank is None and scores.size:
+        left = residuals - np.tensordot(scores, np.tensordot(scores.T, residuals, 1), 1) / len(
+            scores
+        )
+        return _chosen(_standardized(residuals, left.var(0)), rank)
+    return scores, gains
+
+
+def _chosen(
+    residuals: Float[np.ndarray, "n c ..."], rank: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose the binning too, since a faint and smooth component stands out only in bins."""
+    tried = []
     while True:
         rows = residuals.reshape(len(residuals), -1)
         folds = range(min(math.ceil(_FEWEST_HELD * _FOLDS / len(rows)), _FOLDS, len(rows)))

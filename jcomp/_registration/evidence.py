@@ -62,7 +62,8 @@ def _factor_analysis(spectra: Complex[np.ndarray, "n c ..."], rank: int, grid: G
     """Return minus the log evidence of one frame. Each loading's prior has its own spectrum."""
     counts, rings = (np.broadcast_to(x, spectra.shape[1:]) for x in (grid.counts, grid.rings))
     rows, rings = spectra[:, counts > 0].astype(complex, order="C"), rings[counts > 0]
-    n, rank = len(rows), min(rank, len(rows) // 4)
+    # Of a dozen frames, three components would explain a steady drift as well as its shifts do.
+    n, rank = len(rows), min(rank, max(len(rows) // 3 - 2, 0))
     total = power(rows).sum(0) + 1e-30
     noise = total / n
     for _ in range(_FACTOR_STEPS):

@@ -178,9 +178,10 @@ def _e_step(
         frame = within.clipped(frame) - template.pattern
         back, places, measured = moved(frame, now.offset[:, None], None, layout.complete(batch))
         seen = jnp.broadcast_to(window(places, grid.shape) * measured**4, back.shape)
-        gain, level = once(brightness(back, template.scene, seen, now.gain, template.matched))
+        weights = template.taper * seen
+        gain, level = once(brightness(back, template.scene, weights, now.gain, template.matched))
         change = back - gain * template.scene - level
-        spectrum = grid.transform(template.taper * seen * change)
+        spectrum = grid.transform(weights * change)
         noise = noise_scale(spectrum, reference, grid)
         whole = (spectrum + scaled(gain, reference.scene)) * phase_correction(now.offset, grid)
         rescaled = fitted.replace(noise=noise, junk=1 - fitted.weight * noise)  # of the same weight
@@ -248,7 +249,7 @@ def _m_step(
     return old.replace(
         reference=new,
         scene=(scene - grid.frame(traded)) / (1 + share),
-        matched=taper * grid.frame(new.filter * new.scene),
+        matched=grid.frame(new.filter * new.scene),
         pattern=grid.frame(new.pattern),
         taper=taper,
         information=information,

@@ -17,10 +17,10 @@ from .._base.control import iterate
 from .._base.pytree import PyTree
 from ..linalg import safe_divide
 
-_WINSORIZED, _CLIPPED = 2, 4  # deviations. The first withstands a quarter of the pixels.
+_WINSORIZED, _CLIPPED = 2, 5  # deviations. The first withstands a quarter of the pixels.
 _FRAME_STEPS, _VARIANCE_STEPS = 8, 20
 _WIDTH = 5  # pixels: more than a ray's, and no more than a cell's
-_LEAST_USUAL = 1e-3  # of the mean variance, since a background can be free of noise
+_LEAST_USUAL = 0.1  # of the mean variance, since cells may be all that there is to go by
 
 
 class Range(PyTree):

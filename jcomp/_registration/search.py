@@ -25,7 +25,7 @@ from .shifts import Prior, Shifts, located, noise_scale
 _FEWEST_STEPS, _MOST_STEPS = 3, 20
 _TOLERANCE = 0.1  # of the lags' spacing
 _SEED = 1e-4  # of the mean's power: the least variance of a pattern, from which it can grow
-_COMPONENTS = 8
+_COMPONENTS = 16
 
 
 class Found(NamedTuple):

@@ -63,6 +63,7 @@ def _params_of(template: Model, start: Model, learn_theta: bool) -> Params:
             basis=joined(intercept),
             log_weights=log_weights,
             log_strength=jnp.asarray(np.log(strengths), dtype),
+            ceiling=None if start.ceiling is None else start.ceiling.astype(dtype),
             log_shape=jnp.log(
                 jnp.asarray(1 if start.flux_shape is None else start.flux_shape, dtype)
             ),

@@ -31,6 +31,7 @@ from .chunks import Chunk
 from .covariates import MOST_VALUES
 from .inference import Match, match_of, over_expected
 from .model import Model
+from .rays import without_rays
 from .readout import feature_weights, with_axes
 from .state import Rows
 
@@ -49,7 +50,8 @@ class Survey(PyTree):
         dispersion_error: The standard error of `dispersion`.
         fractional: The fraction of non-zero entries that are not integers.
         faulty: `shape`: the features that were left out as stuck, hot or dead.
-        outliers: The number of counts beyond `model.outlier_limit`, which got less weight.
+        outliers: The number of counts beyond `model.outlier_limit`, which got less weight, or
+            beyond `model.ceiling`, which got none.
         along_mean: `(rank,)`: without size factors, each component's squared cosine with an equal
             change of all log rates; or None.
         empty: `(clusters,)`: the clusters with at most one sample.
@@ -129,6 +131,7 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
             * (survey.poisson and not survey.posed),
             "raise {rank}",
             *["in case the poses went wrong, raise {restarts}"] * survey.posed,
+            *["set faint cosmic rays to NaN"] * survey.posed,
             code="overdispersed",
         )
     elif abs(dispersion - 1) > 4 * survey.dispersion_error and dispersion < low:
@@ -196,7 +199,11 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 4"]:
             [jnp.where(seen, chunk.weights[:, None] * each, 0).sum() for each in terms]
         )
 
-    return over_expected(sums, jax.lax.stop_gradient(counts), model, rows)[1]
+    counts, used = jax.lax.stop_gradient(counts), model.used.reshape(-1, 1).astype(rows.value.dtype)
+    rays = counts.observed_dot(used) - without_rays(counts, model, model.ceiling).observed_dot(used)
+    return (
+        over_expected(sums, counts, model, rows)[1].at[-1].add(matmul(counts.weights, rays[:, 0]))
+    )
 
 
 def _concluded(

@@ -233,9 +233,10 @@ class PosedElbo(Elbo):
         pairs = self._rates(rows), amounts[:, None]
         return jnp.maximum(jax.lax.map(lambda pair: projected(*pair)[0], pairs), 0)
 
-    def exposure(self, poses: int) -> Float[Array, "c m"]:
-        """Return how much of each latent pixel the average pose shows."""
-        return self._exposed(jnp.ones((1, len(self.basis), poses), self.basis.dtype))[0] / poses
+    def exposure(self, poses: int, amounts: Float[Array, "c l"] | float = 1) -> Float[Array, "c m"]:
+        """Return how much of each latent pixel the average pose shows, given each one's amount."""
+        amounts = amounts * jnp.ones((len(self.basis), poses), self.basis.dtype)
+        return self._exposed(amounts[None])[0] / poses
 
     @property
     def _alike(self) -> bool:

@@ -20,6 +20,7 @@ from .chunks import Chunk, over_chunks
 from .estep import with_responsibilities
 from .loading import load_for
 from .model import Model, check_model
+from .rays import without_rays
 from .readout import corrected_design, uncertain_params
 from .state import Params, Rows
 from .steps import elbo_of
@@ -170,6 +171,7 @@ def solve(
 ) -> tuple[Rows, tuple]:
     """Return one batch's posteriors, and what `Elbo.pose` says of them."""
     elbo = elbo_of(model, params := params or model._params, exact=True)
+    counts = without_rays(counts, model, params.ceiling)
 
     def one(chunk: Chunk, start: Rows | None) -> tuple[tuple, None]:
         rows = with_responsibilities(
@@ -228,7 +230,7 @@ def _log_prob(model: Model, rows: Rows) -> Float[Array, " n"]:
 
 def over_expected(function: Any, counts: Counts, model: Model, rows: Rows) -> tuple[Any, Any]:
     """Do as `over_chunks` does, for a `function(chunk, its expected counts)`."""
-    elbo = elbo_of(model, model._params)
+    elbo, counts = elbo_of(model, model._params), without_rays(counts, model, model.ceiling)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Any, Any]:
         return function(chunk, elbo.expected(elbo.observe(chunk), rows))
@@ -266,5 +268,6 @@ def _align(counts: Counts, model: Model, rows: Rows, found: Match) -> Float[Arra
         share = jnp.minimum(seen, 1)
         return share * back + (1 - share) * found.sizes[:, None] * jnp.exp(logs), None
 
+    counts = without_rays(counts, model, model.ceiling)
     aligned, _ = over_chunks(one, counts, (rows.design, found), 4 * basis.shape[1])
     return aligned.reshape(len(aligned), *transforms.latent_shape)

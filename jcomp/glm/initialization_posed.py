@@ -29,6 +29,7 @@ from .chunks import known_of
 from .inference import solve
 from .model import Model
 from .priors import first_strengths
+from .rays import first_ceiling, learned_ceiling, peak_shares, without_rays
 from .state import Params, Rows, State
 from .steps import advance, expect
 
@@ -46,19 +47,25 @@ def from_frames(
     samples: Samples, model: Model, clusters: int, rank: int, key: Array, take: Take
 ) -> State:
     """Return a state whose prior has been learned."""
-    known, counted = samples.collect(_known, padded=True)
+    known, counted, peaks = samples.collect(_known, model, padded=True)
+    ceiling = first_ceiling(peaks)
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
     whole, transforms = model, model.transforms
     assert transforms is not None
     if transforms._sections:
         model = model.replace(transforms=_fewer(transforms))
-        state = _seeded(model, known, _volumes(model, key, len(numbers)))
+        state = _seeded(model, known, _volumes(model, key, len(numbers)), ceiling)
     else:
-        state = _seeded(model, known, _blends(model, samples.sum(_frames, numbers)))
+        frames = samples.sum(_frames, model, numbers, ceiling)
+        state = _seeded(model, known, _blends(model, frames), ceiling)
 
     def stage(state: State, steps: int, prepare: Any, learning: Any, leads: Any = np.inf) -> State:
         def step(state: State, plan: tuple) -> State:
-            return take(state, lambda: advance(samples, model, prepare(state, plan[0]), *plan[1:]))
+            return take(state, lambda: advance(samples, model, prepared(state, plan[0]), *plan[1:]))
+
+        def prepared(state: State, step: Any) -> State:
+            due, ready = (step > 0) & (step % _STEPS == 0), prepare(state, step)
+            return branch(due, lambda: _with_ceiling(model, state, ready), lambda: ready)
 
         rows = np.broadcast_to(learning, steps), np.full(steps, leads, samples.dtype)
         return repeat(step, state, (np.arange(steps), *rows))
@@ -113,8 +120,8 @@ def _fewer(transforms: Transforms) -> Transforms:
     return transforms.replace(table=transforms._select(jnp.arange(0, len(transforms), stride)))
 
 
-def _known(counts: Counts) -> tuple[Array, Array]:
-    return known_of(counts), counts.counted
+def _known(counts: Counts, model: Model) -> tuple[Array, Array, Array]:
+    return known_of(counts), counts.counted, peak_shares(counts, model)
 
 
 @partial(compiled, static=2)
@@ -123,7 +130,10 @@ def _drawn(counted: Float[Array, " n"], key: Array, count: int) -> Int[Array, " 
     return jnp.argsort(luck)[jnp.arange(count) % jnp.count_nonzero(counted)]
 
 
-def _frames(counts: Counts, numbers: Int[Array, " c"]) -> Float[Array, "p c"]:
+def _frames(
+    counts: Counts, model: Model, numbers: Int[Array, " c"], ceiling: Array
+) -> Float[Array, "p c"]:
+    counts = without_rays(counts, model, ceiling)
     chosen = counts.index[:, None] == numbers[None]
     return counts.values.transpose_dot(chosen.astype(counts.sizes.dtype))
 
@@ -160,7 +170,9 @@ def _volumes(model: Model, key: Array, count: int) -> Float[Array, "m c"]:
 
 
 @compiled
-def _seeded(model: Model, known: Float[Array, "n i"], rates: Float[Array, "m c"]) -> State:
+def _seeded(
+    model: Model, known: Float[Array, "n i"], rates: Float[Array, "m c"], ceiling: Array
+) -> State:
     assert model.transforms is not None
     count, width, dtype = rates.shape[1], known.shape[1], known.dtype
     strengths = np.tile(first_strengths(model._grid), (width, 1))
@@ -169,9 +181,15 @@ def _seeded(model: Model, known: Float[Array, "n i"], rates: Float[Array, "m c"]
         log_weights=jnp.full(count, -np.log(count), dtype),
         log_strength=jnp.asarray(np.log(strengths), dtype),
         log_shape=jnp.asarray(np.log(_FIRST_SHAPE), dtype),
+        ceiling=ceiling,
     )
     design = jnp.repeat(known[:, None], count, 1)
     return State.at(params, Rows.of(design, design[..., :0]), len(model.transforms))
+
+
+@compiled
+def _with_ceiling(model: Model, measured: State, state: State) -> State:
+    return state.restarted(state.params.replace(ceiling=learned_ceiling(model, measured)))
 
 
 def _subset(state: State, clusters: Int[Array, " c"]) -> State:

@@ -25,7 +25,7 @@ class Model(PyTree):
 
     Γ is one of `transforms`, all equally likely, or nothing. For the binomial, η is the logit. If
     the fit had `clusters`, the first six arrays and `readout` have a leading axis of clusters.
-    With poses or clusters, the last four attributes before `state` are None.
+    With poses or clusters, the four attributes before `ceiling` are None.
 
     Attributes:
         intercept: `latent shape`, which without transformations is a sample's.
@@ -54,6 +54,8 @@ class Model(PyTree):
         mixture: The factors' prior, if the covariates have labels; or None.
         outlier_limit: `shape`: half the deviance beyond which a count loses weight.
         loading_var: `(rank, *shape)`: the posterior variance of the loadings.
+        ceiling: With poses or clusters, the largest share of a sample's total that one feature can
+            expect. A count far beyond that, such as a cosmic ray, is taken as missing.
         state: From `init` and `m_step` or in a `Progress`, what the fit needs to continue.
     """
 
@@ -81,6 +83,7 @@ class Model(PyTree):
     mixture: Mixture | None = None
     outlier_limit: Float[Array, "..."] | None = None
     loading_var: Float[Array, "..."] | None = None
+    ceiling: Float[Array, "..."] | None = None
     state: State | None = None
 
     @property
@@ -126,6 +129,7 @@ class Model(PyTree):
             basis=self._basis,
             log_weights=self.log_weights.reshape(-1),
             log_limit=None if self.outlier_limit is None else jnp.log(self.outlier_limit).ravel(),
+            ceiling=self.ceiling,
             size_prior=self.size_prior if self.size_factors == "auto" else None,
             mixture=self.mixture,
         )

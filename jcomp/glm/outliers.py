@@ -31,7 +31,7 @@ def faulty_features(
     faulty = (seen >= _FEWEST) & steady & (raw.mean > 0) | ~ordinary & unsteady
     usable = moments.observed > 0
     if model.transforms is not None and len(model.transforms) > 1:
-        totals: Float[Array, " p"] = moments.mean * seen
+        totals: Float[Array, " p"] = typical * seen
         low, high = _neighbors(jnp.where(usable, totals, jnp.nan).reshape(model.used.shape))
         faulty |= (totals > _ODD * high + _MARGIN) | (totals == 0) & (low > _MARGIN)
     faulty &= usable & (moments.live | (model.transforms is not None))

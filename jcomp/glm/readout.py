@@ -36,7 +36,9 @@ def model_of(template: Model, params: Params, mixed: bool) -> Model:
         template = template.replace(
             outlier_limit=jnp.exp(params.log_limit).reshape(template.used.shape)
         )
-    template = template.replace(size_prior=params.size_prior, mixture=params.mixture)
+    template = template.replace(
+        size_prior=params.size_prior, mixture=params.mixture, ceiling=params.ceiling
+    )
     return template._with(basis, params.log_weights, mixed)
 
 

@@ -33,6 +33,7 @@ class Params(PyTree):
     log_shape: Float[Array, ""] | None = None  # θ or the flux's shape, if it is being learned
     levels: Float[Array, "q j"] | None = None  # with poses, quantiles of the data's precision
     log_limit: Float[Array, " m"] | None = None  # the nats beyond which a count's tail is heavy
+    ceiling: Float[Array, ""] | None = None  # with poses, the largest share that a pixel expects
     log_effect_strength: Float[Array, " i"] | None = None  # of the prior on each label's effect
     size_prior: SizePrior | None = None
     mixture: Mixture | None = None  # the factors' prior, if it is not N(0, I)

@@ -26,6 +26,7 @@ from .elbo_posed import PosedElbo
 from .estep import Elbo, with_responsibilities
 from .expansion import expanded
 from .model import Model
+from .rays import without_rays
 from .state import Params, Rows, State
 
 _STEADIEST = 1e4  # the largest θ or flux shape, over the counts that it acts on
@@ -111,7 +112,7 @@ def expect(
     counts: Counts, model: Model, params: Params, rows: Rows, lead: Any, guarded: bool = True
 ) -> tuple[Rows, dict]:
     """Improve one batch's rows, and gather what the features need of them."""
-    elbo = elbo_of(model, params)
+    elbo, counts = elbo_of(model, params), without_rays(counts, model, params.ceiling)
 
     def one(chunk: Chunk, rows: Rows) -> tuple[Rows, dict]:
         data = elbo.observe(chunk)

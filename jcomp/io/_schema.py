@@ -22,7 +22,7 @@ from ..transforms.sections import Sections
 from ..transforms.sets import Part
 from ..transforms.tables import Table
 
-FORMAT = 4
+FORMAT = 5
 
 Fields = dict[str, Any]
 
@@ -87,6 +87,7 @@ _GLM_ADDED = dict.fromkeys(
     ["count", "size_prior", "mixture", "outlier_limit", "loading_var"], Added(3)
 )
 _GLM_ADDED |= {
+    "ceiling": Added(5),
     "levels": Added(2, until=2),
     "coding": Added(3, lambda old: old["levels"] and (("covariates", old["levels"], False),)),
     "groups": Added(3, lambda old: (int(bool(old["levels"])),) * len(old["covariate_center"])),
@@ -147,7 +148,8 @@ SCHEMA = {
         "basis log_weights log_uncertainty log_strength log_shape",
         dict.fromkeys(
             ["levels", "log_limit", "log_effect_strength", "size_prior", "mixture"], Added(3)
-        ),
+        )
+        | {"ceiling": Added(5)},
     ),
     "glm.Rows": Entry(
         state.Rows,

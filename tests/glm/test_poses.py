@@ -1,5 +1,7 @@
 """Fits with poses find the poses, the classes and the components that were planted."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -158,3 +160,38 @@ def test_nan_is_missing(rank):
     assert np.mean(info.survey.match.index == members) > 0.98
     assert error(np.asarray(glm.denoise(model, holed))[gaps], rates[gaps]) < 0.05
     assert_close(glm.align(model, holed).mean(0), glm.align(model, counts).mean(0), 0.03)
+
+
+def with_rays(counts, hit, height):
+    """Add a track of three pixels to so many frames. Return the frames, and where the rays are."""
+    rng, rays = np.random.default_rng(1), np.zeros(counts.shape, bool)
+    for frame in rng.permutation(len(counts))[:hit]:
+        row, column = rng.integers(np.subtract(SHAPE, [0, 2]))
+        rays[frame, row, column : column + 3] = True
+    return counts + height * rays, rays
+
+
+@pytest.mark.parametrize(("hit", "height"), [(1, 60000), (N // 3, 900), (N // 3, 100)])
+def test_cosmic_rays_count_as_missing(hit, height):
+    clean, rates, members = still(SHIFTS, 100)
+    counts, rays = with_rays(clean, hit, height)
+    model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS)
+    assert_never_falls(info)
+    assert info.survey.outliers == rays.sum()
+    assert np.mean(info.survey.match.index == members) > 0.98
+    assert error(glm.denoise(model, counts), rates) < 0.03
+    assert glm.align(model, counts).max() <= clean.max()
+    if hit == 1:
+        gaps = np.where(rays, np.nan, counts)
+        assert_close(glm.log_prob(model, counts), glm.log_prob(model, gaps), 1e-5)
+
+
+def test_a_star_of_one_pixel_is_not_a_ray():
+    rng = np.random.default_rng(2)
+    latent = scene(rng, SHIFTS.latent_shape)
+    latent[5, 5] += 5
+    counts, rates, _ = frames(rng, np.tile(latent, (N, 1, 1)), SHIFTS, 1000)
+    with warnings.catch_warnings(action="ignore"):
+        model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS)
+    assert info.survey.outliers == 0
+    assert error(glm.denoise(model, counts), rates) < 0.03

@@ -116,11 +116,12 @@ ADDED = {  # kinds that format 1 cannot hold
     "glm_posed": lambda x: fit_glm(families.Poisson(), x, transforms=shifts(), clusters=2),
     "glm_progress": interrupted_glm,
 }
-LATEST = {  # kinds that format 3 cannot hold
+FOURTH = {  # kinds that format 3 cannot hold
     "slices": lambda x: fit_glm(families.Poisson(), x, transforms=transforms.slices(SHAPE, 12)),
     "function": partial(fit_tca, echoes),
     "filtered": lambda x: fit_tca(shifts, x, transfer=ctf(len(x))),
 }
+LATEST = {"glm_posed": ADDED["glm_posed"]}  # which now has a ceiling
 
 
 def outputs(model, samples):

@@ -12,7 +12,17 @@ import pytest
 import jcomp
 from jcomp import families, tca, transforms
 from jcomp.io import _schema
-from tests.io.models import ADDED, KINDS, LATEST, METADATA, echo, folder_of, make_samples, outputs
+from tests.io.models import (
+    ADDED,
+    FOURTH,
+    KINDS,
+    LATEST,
+    METADATA,
+    echo,
+    folder_of,
+    make_samples,
+    outputs,
+)
 
 V1 = folder_of(1)
 QUICK = ("poisson", "classifier")  # every other kind compiles programs of its own
@@ -65,9 +75,11 @@ def test_what_format_2_added_gives_the_results_that_it_gave(kind, version):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", LATEST)
-def test_what_format_4_added_gives_the_results_that_it_gave(kind):
-    test_each_format_gives_the_results_that_it_gave(kind, 4)
+@pytest.mark.parametrize(
+    ("kind", "version"), [*((x, 4) for x in FOURTH), *((x, 5) for x in LATEST)]
+)
+def test_what_later_formats_added_gives_the_results_that_it_gave(kind, version):
+    test_each_format_gives_the_results_that_it_gave(kind, version)
 
 
 @pytest.mark.parametrize("version", [1, 2])

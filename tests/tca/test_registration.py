@@ -63,7 +63,8 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_shifts_are_found_whatever_the_camera_adds(fault):
     frames, drift, rng = movie(1)
-    found = tca.register(FAULTS[fault](frames, rng).astype(np.float32))
+    found = quietly(FAULTS[fault](frames, rng).astype(np.float32))
+    assert codes(found) == ["scrolling_bands"] * (fault == "bands that scroll")
     assert errors(found.match.offsets, drift).std() < 0.06
     assert found.after.mean(6) > max(found.before.mean(6), 0.8)
 
@@ -103,18 +104,46 @@ def test_a_smooth_pattern_stronger_than_the_scene_does_not_hold_it_still(path, n
     drift = rng.uniform(-3, 3, (n, 2)) if path == "jitter" else np.linspace([-3, 2], [3, -2], n)
     frames = filmed(texture(rng), drift) + 4 * texture(rng)[:36, :44]
     found = quietly(frames + rng.normal(0, 0.2, frames.shape))
-    assert errors(found.match.offsets, drift).std() < 0.2
+    assert errors(found.match.offsets, drift).std() < 0.08
+    assert np.std(found.match.gain) < 0.08
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_still_scene_is_not_taken_for_the_sensors_pattern(seed):
+    frames, drift, _ = movie([19, seed], reach=0)
+    assert abs(errors(tca.register(frames).match.offsets, drift)).max() < 0.1
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_bright_cells_that_blink_and_move_with_the_scene_set_no_shift_or_gain(seed):
+@pytest.mark.parametrize("brightness", [12, 40])
+def test_bright_cells_that_overlap_and_blink_are_components_and_set_no_shift(brightness, seed):
     frames, drift, rng = movie([18, seed], reach=2)
-    cells = np.pad(spots(rng, 3), [(0, 0), (30, 30), (26, 26)])
-    for cell in cells:
-        frames += 12 * (rng.random((N, 1, 1)) < 0.3) * filmed(cell, drift)
+    cells = np.pad(spots(rng, 6), [(0, 0), (30, 30), (26, 26)])
+    activity = brightness * (rng.random((N, 6)) < 0.3)
+    for cell, amounts in zip(cells, activity.T, strict=True):
+        frames += amounts[:, None, None] * filmed(cell, drift)
     found = quietly(frames)
-    assert errors(found.match.offsets, drift).std() < 0.15
+    assert errors(found.match.offsets, drift).std() < 0.08
     assert np.std(found.match.gain) < 0.15
+    design = np.c_[found.match.factors, np.ones(N)]
+    assert (design @ np.linalg.lstsq(design, activity)[0] - activity).std() < activity.std() / 8
+
+
+@pytest.mark.parametrize("photons", [0.7, 10])
+def test_beads_in_the_dark_get_the_least_error_that_their_photons_allow(photons):
+    rng = np.random.default_rng(20)
+    drift, places = rng.uniform(-3, 3, (N, 2)), rng.uniform(8, 28, (5, 2))
+
+    def rates(moves):
+        rows, columns = np.moveaxis(places[:, None] + moves, -1, 0)[..., None, None]
+        beads = np.exp(-((ROWS - rows) ** 2 + (COLUMNS - columns) ** 2) / 4.5)
+        return photons * (0.005 + beads.sum(0))
+
+    slopes = [(rates(drift + step) - rates(drift)) / 1e-4 for step in 1e-4 * np.eye(2)]
+    cramer_rao = (np.square(slopes) / rates(drift)).sum((2, 3)).mean() ** -0.5
+    match = quietly(rng.poisson(rates(drift))).match
+    assert errors(match.offsets, drift).std() < 1.4 * cramer_rao
+    assert 0.7 < (errors(match.offsets, drift) / match.stderr).std() < 1.4
 
 
 @pytest.mark.parametrize("cells", [1, 3])
