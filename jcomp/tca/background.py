@@ -75,8 +75,11 @@ def with_background(
     if old.background_var is None:
         change = solve(0)
     else:
-        learning = stage_of(old).lead == jnp.inf  # under tempering, all that is sharp looks still
-        variance = learning * _variance(curvature, target, pattern, damping)
+        stage = stage_of(old)
+        learning = stage.lead == jnp.inf  # under tempering, all that is sharp looks still
+        # Until the images are registered they show no motion, and a start's pattern has to stay.
+        held = (stage.heavy_tails == 0) * (pattern**2).mean()
+        variance = learning * jnp.maximum(_variance(curvature, target, pattern, damping), held)
         scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
 
         def shrunk(_: Array) -> Float[Array, " p"]:
@@ -98,12 +101,13 @@ def _unlike(curvature: Callable, pattern: Array, scene: Array) -> Float[Array, "
     """Take the scene's own average out of a pattern, as far as the pattern resembles it.
 
     To first order, a scene that moves a little is a fainter one that moves more, before a copy of
-    itself. Left in, that copy would let the shifts grow to fill the set.
+    itself. Left in, that copy would let the shifts grow to fill the set. The weight is the fourth
+    power of their correlation, since a strong pattern's chance likeness can exceed the whole scene.
     """
     both = jnp.stack([pattern, scene])
     (own, shared), (_, other) = matmul(both, curvature(both).T)
     slope = safe_divide(shared, other)
-    return pattern - jnp.minimum(safe_divide(slope * shared, own), 1) * slope * scene
+    return pattern - jnp.minimum(safe_divide(slope * shared, own), 1) ** 2 * slope * scene
 
 
 def _variance(curvature: Callable, target: Array, pattern: Array, damping: Array) -> Array:

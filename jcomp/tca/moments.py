@@ -20,7 +20,7 @@ _WINSORIZED = 0.9, 3  # a quantile of the deviations, and how many times it they
 _DYNAMIC_RANGE = 1e3  # that float32 can square and subtract
 _REFERENCES = 4
 _STRONGER = 10  # one image in so many has more power than the strong one
-_LEAST_MOTION = {None: 1.8, True: 3.0}  # pixels, by `background`: what moves less counts as steady
+_LEAST_MOTION = 1.8  # pixels: what moves less counts as steady
 _KEPT = 0.2  # of the noise's power is left to the scene all the same, so that a still one holds
 
 
@@ -128,9 +128,8 @@ def _from_pilot(
     central = central[jnp.arange(_REFERENCES) % drawn.sum()]
     powers = jnp.where(drawn, ((changes + mean[None]) ** 2).sum(1), -1)
     strong = jnp.argsort(-powers)[drawn.sum() // _STRONGER]
-    motion = _LEAST_MOTION[background or None]
     chosen, number = jnp.append(central, strong), drawn.sum(dtype=mean.dtype)
-    steady, denoised, trust = _split(mean, changes, number, chosen, motion, shape)
+    steady, denoised, trust = _split(mean, changes, number, chosen, shape)
     variance = safe_divide((changes**2).sum(), measured.sum(dtype=mean.dtype))
     return Moments(
         count=count,
@@ -146,25 +145,26 @@ def _from_pilot(
 
 
 def _split(
-    mean: Array, changes: Array, count: Array, chosen: Array, motion: float, shape: tuple[int, ...]
+    mean: Array, changes: Array, count: Array, chosen: Array, shape: tuple[int, ...]
 ) -> tuple[Float[Array, " p"], Float[Array, "r p"], Float[Array, ""]]:
     """Return what of the mean is too steady to be a moving scene, some changes without noise, and
     how far the images can tell what is steady.
 
     A wave of frequency k that moves by s varies by about (k s)² times its power. Noise varies
-    alike at all frequencies, and so sets the harmonic mean of the variances.
+    alike at all frequencies, and so sets the harmonic mean of the variances. The scene gets its
+    Wiener share of the mean, so that little of a far stronger pattern is left in it.
     """
     axes = tuple(range(1, len(shape) + 1))
     spectra = jnp.fft.rfftn(jnp.concatenate([changes, mean[None]]).reshape(-1, *shape), axes=axes)
     powers = spectra.real**2 + spectra.imag**2
     waves = np.ix_(*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1]))
-    varied = motion**2 * np.minimum(sum((2 * np.pi * wave) ** 2 for wave in waves), 1.4)
+    varied = _LEAST_MOTION**2 * np.minimum(sum((2 * np.pi * wave) ** 2 for wave in waves), 1.4)
     variance = powers[:-1].sum(0) / count + powers[-1] / _DYNAMIC_RANGE**2
     variance += jnp.finfo(mean.dtype).eps
     noise = safe_divide(int((varied > 0).sum()), (1 / variance).sum(where=varied > 0))
     signal = jnp.maximum(variance - noise, 0)
     allowed, needed = signal + _KEPT * noise, varied.astype(mean.dtype) * powers[-1]
-    steady = 1 - jnp.sqrt(allowed / jnp.maximum(allowed, needed))
+    steady = 1 - allowed / jnp.maximum(allowed, needed)
     # Where the images differ by no more than noise, nothing says that any of it has not moved.
     beyond = variance.mean() / noise * (1 - 1 / jnp.maximum(count - 1, 2)) - 1
     trust = jnp.clip(beyond / _KEPT, 0, 1)

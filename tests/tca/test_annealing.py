@@ -104,6 +104,13 @@ def test_shallow_bands_are_not_taken_for_motion_and_deep_ones_are_named(seed):
     assert (shallow.warnings, deep.warnings[0].code) == ([], "scrolling_bands")
 
 
+def test_bands_that_have_taken_over_the_mean_are_named():
+    frames, rows, columns = np.indices((N, SIZE, SIZE))
+    movie = filmed(scene((48, 48), 0, 1.8), np.zeros((N, 2), int), SIZE, 0.2)
+    with pytest.warns(UserWarning, match="mostly one wave"):
+        tca.fit(movie + 4 * np.sin(0.9 * rows + 0.2 * columns + 0.7 * frames), SHIFTS, 0)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_the_learned_prior_does_not_stifle_faint_components(seed):

@@ -188,6 +188,12 @@ def test_a_pattern_on_the_sensor_is_learned_and_removed_only_on_request(name, ba
     assert_close(moved_back, movie[0] - (model.background if background else 0), 1e-4)
 
 
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_a_pattern_thirty_times_as_strong_as_the_scene_does_not_hold_it_still(width):
+    _, info, right = quiet_fit(MOVIE + 30 * scene((SIZE, SIZE), 40 + width, width))
+    assert (right, codes(info)) == (1, [])
+
+
 def test_without_a_pattern_none_is_learned_and_one_that_is_left_out_is_named():
     assert not quiet_fit(MOVIE)[0].background.any()
     assert "sensor_pattern" in codes(quiet_fit(MOVIE + 0.2 * NOISE, background=False)[1])
