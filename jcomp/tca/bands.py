@@ -12,6 +12,7 @@ from ..transforms.sets import middle_of
 from .model import Model
 
 _STRONG = 0.05  # of the mean's power
+_OF_COMPONENTS, _OF_MEAN = 0.5, 0.85  # a wave's share. A small, smooth scene can reach the first.
 _LIKELY = 0.1  # a wave's share of a flat spectrum, from which chance would pass for one
 
 
@@ -27,15 +28,16 @@ def band_power(model: Model, xp: Any) -> Any:
     powers = abs(xp.fft.fftn(tapered, axes=axes)) ** 2
     cycles = sum(k**2 for k in np.ix_(*(np.fft.fftfreq(n, 1 / n) for n in shape))) ** 0.5
 
-    def of_wave(powers: Any) -> Any:
+    def of_wave(powers: Any, share: float) -> Any:
         near = powers
         for axis in range(len(shape)):  # the taper spreads a wave over its neighbours
             near = near + xp.roll(near, 1, axis) + xp.roll(near, -1, axis)
         wave = 2 * near.max() * (near.max(where=cycles > 2, initial=0) == near.max())
-        return wave * (wave > powers.sum() / 2)
+        return wave * (wave > share * powers.sum())
 
     # Images that were registered on the bands have them in their mean.
-    wave, total = xp.maximum(of_wave(powers[0]), of_wave(powers[1:].sum(0))), powers[0].sum()
+    wave = xp.maximum(of_wave(powers[0], _OF_MEAN), of_wave(powers[1:].sum(0), _OF_COMPONENTS))
+    total = powers[0].sum()
     return wave / xp.where(total > 0, total, np.inf)
 
 
