@@ -45,9 +45,8 @@ def components(
     """
     scores, gains = _chosen(_standardized(residuals, residuals.var(0)), rank)
     if rank is None and scores.size:
-        left = residuals - np.tensordot(scores, np.tensordot(scores.T, residuals, 1), 1) / len(
-            scores
-        )
+        loadings = np.tensordot(scores.T, residuals, 1) / len(scores)
+        left = residuals - np.tensordot(scores, loadings, 1)
         return _chosen(_standardized(residuals, left.var(0)), rank)
     return scores, gains
 

@@ -122,6 +122,13 @@ def _of_noise(survey: Survey) -> Iterator[Advice]:
             "if they are faulty, exclude them with {mask}",
             code="faulty_features",
         )
+    if survey.posed and survey.outliers > 0:
+        yield Advice(
+            f"The fit treated {float(survey.outliers):.0f} counts as missing. Like cosmic rays, "
+            "they are far brighter than any pixel of the scene, and recur at no place.",
+            "if they are rare events of the scene, read them from the measured frames",
+            code="outliers",
+        )
     dispersion, (low, high) = float(survey.dispersion), DISPERSION_RANGE
     if abs(dispersion - 1) > 4 * survey.dispersion_error and dispersion > high:
         yield Advice(
@@ -201,9 +208,8 @@ def _residuals(counts: Counts, model: Model, rows: Rows) -> Float[Array, " 4"]:
 
     counts, used = jax.lax.stop_gradient(counts), model.used.reshape(-1, 1).astype(rows.value.dtype)
     rays = counts.observed_dot(used) - without_rays(counts, model, model.ceiling).observed_dot(used)
-    return (
-        over_expected(sums, counts, model, rows)[1].at[-1].add(matmul(counts.weights, rays[:, 0]))
-    )
+    totals = over_expected(sums, counts, model, rows)[1]
+    return totals.at[-1].add(matmul(counts.weights, rays[:, 0]))
 
 
 def _concluded(

@@ -29,7 +29,7 @@ from .chunks import known_of
 from .inference import solve
 from .model import Model
 from .priors import first_strengths
-from .rays import first_ceiling, learned_ceiling, peak_shares, without_rays
+from .rays import first_and_least, learned_ceiling, peaks_of, without_rays
 from .state import Params, Rows, State
 from .steps import advance, expect
 
@@ -48,7 +48,7 @@ def from_frames(
 ) -> State:
     """Return a state whose prior has been learned."""
     known, counted, peaks = samples.collect(_known, model, padded=True)
-    ceiling = first_ceiling(peaks)
+    ceiling, least = first_and_least(*peaks, model.used.size)
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
     whole, transforms = model, model.transforms
     assert transforms is not None
@@ -65,7 +65,7 @@ def from_frames(
 
         def prepared(state: State, step: Any) -> State:
             due, ready = (step > 0) & (step % _STEPS == 0), prepare(state, step)
-            return branch(due, lambda: _with_ceiling(model, state, ready), lambda: ready)
+            return branch(due, lambda: _with_ceiling(model, state, ready, least), lambda: ready)
 
         rows = np.broadcast_to(learning, steps), np.full(steps, leads, samples.dtype)
         return repeat(step, state, (np.arange(steps), *rows))
@@ -120,8 +120,8 @@ def _fewer(transforms: Transforms) -> Transforms:
     return transforms.replace(table=transforms._select(jnp.arange(0, len(transforms), stride)))
 
 
-def _known(counts: Counts, model: Model) -> tuple[Array, Array, Array]:
-    return known_of(counts), counts.counted, peak_shares(counts, model)
+def _known(counts: Counts, model: Model) -> tuple[Array, Array, tuple]:
+    return known_of(counts), counts.counted, peaks_of(counts, model)
 
 
 @partial(compiled, static=2)
@@ -188,8 +188,9 @@ def _seeded(
 
 
 @compiled
-def _with_ceiling(model: Model, measured: State, state: State) -> State:
-    return state.restarted(state.params.replace(ceiling=learned_ceiling(model, measured)))
+def _with_ceiling(model: Model, measured: State, state: State, least: Array) -> State:
+    ceiling = jnp.maximum(learned_ceiling(model, measured), least)
+    return state.restarted(state.params.replace(ceiling=ceiling))
 
 
 def _subset(state: State, clusters: Int[Array, " c"]) -> State:

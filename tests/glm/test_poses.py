@@ -175,7 +175,8 @@ def with_rays(counts, hit, height):
 def test_cosmic_rays_count_as_missing(hit, height):
     clean, rates, members = still(SHIFTS, 100)
     counts, rays = with_rays(clean, hit, height)
-    model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS)
+    with pytest.warns(UserWarning, match=f"treated {rays.sum()} counts as missing"):
+        model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS)
     assert_never_falls(info)
     assert info.survey.outliers == rays.sum()
     assert np.mean(info.survey.match.index == members) > 0.98
@@ -195,3 +196,19 @@ def test_a_star_of_one_pixel_is_not_a_ray():
         model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS)
     assert info.survey.outliers == 0
     assert error(glm.denoise(model, counts), rates) < 0.03
+
+
+@slow
+def test_an_emitter_of_one_pixel_that_blinks_is_not_a_ray_nor_is_a_peak_among_gaps():
+    rng = np.random.default_rng(3)
+    latents = np.tile(scene(rng, SHIFTS.latent_shape), (N, 1, 1))
+    latents[rng.random(N) < 0.2, 5, 6] += 30
+    counts, rates, _ = frames(rng, latents, SHIFTS, 1000)
+    model, info = glm.fit(counts, POISSON, 0, transforms=SHIFTS, clusters=2)
+    assert info.survey.outliers == 0
+    assert error(glm.denoise(model, counts), rates) < 0.05
+
+    counts = still(SHIFTS, 1e4)[0]
+    model = glm.fit(counts, POISSON, 0, transforms=SHIFTS)[0]
+    gaps = np.where(counts < np.quantile(counts, 0.97, (1, 2), keepdims=True), np.nan, counts)
+    assert_close(glm.log_prob(model, gaps), glm.log_prob(model.replace(ceiling=None), gaps), 1e-4)
