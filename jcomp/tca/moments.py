@@ -151,8 +151,9 @@ def _split(
     how far the images can tell what is steady.
 
     A wave of frequency k that moves by s varies by about (k s)² times its power. Noise varies
-    alike at all frequencies, and so sets the harmonic mean of the variances. The scene gets its
-    Wiener share of the mean, so that little of a far stronger pattern is left in it.
+    alike at all frequencies, and so sets the harmonic mean of the variances. If the images vary at
+    the mean's edges, it is a scene that moves less than s, and keeps its share of the amplitude. If
+    not, it is a pattern, and the scene gets only its Wiener share, which is that of the power.
     """
     axes = tuple(range(1, len(shape) + 1))
     spectra = jnp.fft.rfftn(jnp.concatenate([changes, mean[None]]).reshape(-1, *shape), axes=axes)
@@ -164,13 +165,23 @@ def _split(
     noise = safe_divide(int((varied > 0).sum()), (1 / variance).sum(where=varied > 0))
     signal = jnp.maximum(variance - noise, 0)
     allowed, needed = signal + _KEPT * noise, varied.astype(mean.dtype) * powers[-1]
-    steady = 1 - allowed / jnp.maximum(allowed, needed)
+    power = 1 - jnp.clip(_follows_edges(mean, changes, shape), 0, 0.5)
+    steady = 1 - (allowed / jnp.maximum(allowed, needed)) ** power
     # Where the images differ by no more than noise, nothing says that any of it has not moved.
     beyond = variance.mean() / noise * (1 - 1 / jnp.maximum(count - 1, 2)) - 1
     trust = jnp.clip(beyond / _KEPT, 0, 1)
     parts = [(trust * steady * spectra[-1])[None], (signal / variance)[None] * spectra[chosen]]
     images = jnp.fft.irfftn(jnp.concatenate(parts), shape, axes).reshape(1 + len(chosen), -1)
     return images[0], images[1:], trust
+
+
+def _follows_edges(mean: Array, changes: Array, shape: tuple[int, ...]) -> Float[Array, ""]:
+    """Return the correlation over the pixels of their variance with the mean's squared slope."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    slopes = (jnp.gradient(mean.reshape(shape), axis=axis) for axis in axes)
+    edges = sum((jnp.ravel(slope) ** 2 for slope in slopes), jnp.zeros_like(mean))
+    first, second = (x - x.mean() for x in jax.lax.stop_gradient((edges, (changes**2).mean(0))))
+    return safe_divide((first * second).sum(), jnp.sqrt((first**2).sum() * (second**2).sum()))
 
 
 def _scale(deviations: Array, count: Array, center: Array) -> Float[Array, ""]:
