@@ -57,7 +57,7 @@ def first_and_least(
     recur = hits * (jnp.log(hits / chance) - 1) > math.log(pixels / _FALSE_ALARMS)
     least = jnp.where(recur, jnp.nan_to_num(shares), 0).max()
     usual = jnp.nan_to_num(jnp.nanmedian(shares), nan=1)
-    return _MARGIN * jnp.maximum(usual, least), _MARGIN * least
+    return jnp.maximum(_MARGIN * usual, least), least
 
 
 def learned_ceiling(model: Model, state: State) -> Float[Array, ""]:

@@ -171,7 +171,7 @@ def with_rays(counts, hit, height):
     return counts + height * rays, rays
 
 
-@pytest.mark.parametrize(("hit", "height"), [(1, 60000), (N // 3, 900), (N // 3, 100)])
+@pytest.mark.parametrize(("hit", "height"), [(1, 60000), (N // 3, 900), (N // 8, 100)])
 def test_cosmic_rays_count_as_missing(hit, height):
     clean, rates, members = still(SHIFTS, 100)
     counts, rays = with_rays(clean, hit, height)
