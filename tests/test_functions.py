@@ -139,6 +139,7 @@ def test_gradients_reach_the_params(x64):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["tca", "glm"])
+@pytest.mark.long
 def test_gradients_reach_the_params_through_a_fit(method, x64):
     shape, rng = (6, 6), np.random.default_rng(0)
     rates = np.asarray(

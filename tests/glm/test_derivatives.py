@@ -33,6 +33,7 @@ def test_jit_and_vmap_give_the_plain_result_and_report_bad_data():
         jax.jit(lambda counts: glm.fit(counts, POISSON)[0])(stack[0])
 
 
+@pytest.mark.long
 def test_gradients_without_poses(x64):
     def loss(at):
         given = {"size_factors": at["sizes"], "covariates": at["covariates"]}

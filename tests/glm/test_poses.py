@@ -111,6 +111,7 @@ def test_a_blinking_spot_is_the_one_component_beside_a_covariate(photons):
 
 
 @slow
+@pytest.mark.long
 def test_a_start_with_clusters_resumes():
     (counts, _, _), seen = still(SHIFTS, 100), []
     options = {"transforms": SHIFTS, "clusters": 2, "steps": 2, "tol": 0, "restarts": 2}

@@ -67,6 +67,7 @@ def test_a_stream_gives_the_statistics_of_the_array(made, fitted):
         assert_close(found, expected, 1e-4)
 
 
+@pytest.mark.long
 def test_a_symmetric_object_has_its_dropped_poses_counted():
     rng, bar = np.random.default_rng(0), np.zeros((12, 12))
     bar[5:7, 2:10] = 1

@@ -67,6 +67,7 @@ def test_gradients_flow_through_refined_poses(x64):
     assert_matches_differences(loss, {"fitted": signals, "new": signals[::-1]}, step=1e-6, tol=1e-4)
 
 
+@pytest.mark.long
 def test_angles_are_found_between_the_members():
     rng, image = np.random.default_rng(0), scene((64, 64), 1, 2)
     angles, offsets = rng.uniform(-14, 14, 30), rng.uniform(-1.4, 1.4, (30, 2))

@@ -91,6 +91,7 @@ def test_tca_in_float32_with_an_outlier_and_a_missing_pixel():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_tca_with_refined_poses():
     offsets = np.random.default_rng(0).uniform(-1.3, 1.3, (20, 1))
     signals = filmed(scene((40,), 0, 2), offsets, 24, 0.05).astype(float)
