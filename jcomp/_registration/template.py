@@ -38,7 +38,7 @@ def first_template(searched: Reference, coarse: Grid, kept: int) -> Template:
     """Return a template with no scene yet, and with the pattern that the search has found."""
     grid, channels = Grid(coarse.shape, coarse.shape), len(searched.pattern)
     reference, zeros = blank(channels, grid), np.zeros((channels, *grid.shape), np.float32)
-    pattern = np.zeros_like(reference.pattern)
+    pattern: Any = np.zeros_like(reference.pattern)
     pattern[:, *np.ix_(*coarse.cycles)] = searched.pattern
     fields: dict[str, Any] = dict.fromkeys(["scene", "matched", "information"], zeros) | {
         "pattern": np.fft.irfftn(pattern, grid.shape, grid.axes, "ortho").astype("f4"),

@@ -47,8 +47,8 @@ def from_frames(
     samples: Samples, model: Model, clusters: int, rank: int, key: Array, take: Take
 ) -> State:
     """Return a state whose prior has been learned."""
-    known, counted, peaks = samples.collect(_known, model, padded=True)
-    ceiling, least = first_and_least(*peaks, model.used.size)
+    known, counted, (shares, places) = samples.collect(_known, model, padded=True)
+    ceiling, least = first_and_least(shares, places, model.used.size)
     numbers = _drawn(counted, key, clusters * (1 + (clusters > 1)))
     whole, transforms = model, model.transforms
     assert transforms is not None
