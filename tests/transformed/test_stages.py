@@ -34,12 +34,13 @@ def faulty_counts():
 
 
 def test_tca_is_its_accelerated_steps():
-    fitted, info = tca.fit(IMAGES, SHIFTS, 3, restarts=1, tol=1e-6)
-    model = tca.init(IMAGES, SHIFTS, 3, accelerate=True)
+    images = jittered(noise=0.8)[0]  # on which EM is slow enough to be extrapolated
+    fitted, info = tca.fit(images, SHIFTS, 3, restarts=1, tol=1e-6)
+    model = tca.init(images, SHIFTS, 3, accelerate=True)
     for _ in range(info.steps):
-        model = tca.m_step(model, tca.e_step(model, IMAGES))
-    assert info.steps > 23  # or none was extrapolated
-    assert_close(tca.log_prob(model, IMAGES), tca.log_prob(fitted, IMAGES), 1e-4)
+        model = tca.m_step(model, tca.e_step(model, images))
+    assert info.steps > 23
+    assert_close(tca.log_prob(model, images), tca.log_prob(fitted, images), 1e-4)
 
 
 @pytest.mark.parametrize("accelerate", [False, True])
