@@ -62,7 +62,7 @@ class Algorithm(PyTree):
 
     def steps_alone(self) -> "Algorithm":
         """Leave out the start, and the pixels' moments that it is made from."""
-        unused = dict.fromkeys(["mean", "variance", "pattern", "spikes", "changes", "strong"])
+        unused = dict.fromkeys(vars(self.problem.moments).keys() - {"count", "center", "scale"})
         problem = self.problem.replace(moments=self.problem.moments.replace(**unused))
         return self.replace(problem=problem, steps=0, key=None, start=None)
 

@@ -149,6 +149,13 @@ def _first(
     mixture = from_images(problem, settings, reference[None], pattern, member)
     jitter = _JITTER * noise[:, -1] * _deviations(mixture)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)
+    if moments.wave is not None:
+        # The sharp start has none, in case the wave is the scene itself, as a grating is.
+        waves = moments.scale * moments.wave.loadings(mixture.mean[0] / moments.scale)
+        found = (restart % 2 == 1) & (moments.wave.deviation > 0)
+        random = noise[:, :2] * _deviations(mixture)[:, None]
+        mixture = mixture.replace(loadings=jnp.where(found, waves[None], random))
+        schedule = schedule.replace(given=2 * found.astype(jnp.int32))
     return _completed(mixture, problem, noise, schedule)
 
 

@@ -289,7 +289,9 @@ def restore(mixture: Mixture, standard: Standard) -> Mixture:
     columns = standard.basis.swapaxes(1, 2).reshape(clusters, -1, *shape) * mixture.scale
     loadings, nuisance = columns[:, :-1], mixture.nuisance
     if mixture.schedule is not None:
-        loadings = jnp.where(_admitted(mixture), loadings, mixture.loadings)
+        # Those that take part before the images are registered would learn their shifts.
+        learning = _admitted(mixture) & (stage_of(mixture).heavy_tails > 0)
+        loadings = jnp.where(learning, loadings, mixture.loadings)
     if nuisance is not None:
         gain, level = jnp.unstack(standard.brightness, axis=1)
         level = level * mixture.scale - gain * mixture.center

@@ -14,6 +14,7 @@ from .._base.pytree import PyTree
 from .._data import Batch, Samples
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .data import weights_of
+from .wave import Wave
 
 _PILOT, _PILOT_ENTRIES = (8, 64), 2**22  # the fewest and the most images, and the most pixels
 _WINSORIZED = 0.9, 3  # a quantile of the deviations, and how many times it they are clipped at
@@ -36,6 +37,7 @@ class Moments(PyTree):
     spikes: Float[Array, " p"] | None = None  # what was clipped from the mean
     changes: Float[Array, "r p"] | None = None  # of a few central images from the mean, denoised
     strong: Float[Array, " p"] | None = None  # the same for one with more power than most
+    wave: Wave | None = None
 
 
 def exact_moments(samples: Samples, mask: Any) -> Moments:
@@ -69,13 +71,14 @@ def _from_sums(sums: tuple[Array, ...], about: Array) -> tuple[Array, Moments]:
     )
 
 
-def robust_moments(samples: Samples, mask: Any, background: bool | None) -> Moments:
+def robust_moments(
+    samples: Samples, mask: Any, background: bool | None, with_wave: bool = False
+) -> Moments:
     """Return moments that no ray, hot pixel or spoiled frame sets, from a few of the images."""
     size = int(np.clip(_PILOT_ENTRIES // math.prod(samples.shape), *_PILOT))
     count, numbers = _spread(samples.collect(weights_of, padded=True), size)
-    return _from_pilot(
-        samples.take(numbers, _pixels), numbers, count, mask, samples.shape, background
-    )
+    pilot = samples.take(numbers, _pixels)
+    return _from_pilot(pilot, numbers, count, mask, samples.shape, background, with_wave)
 
 
 @partial(compiled, static=1)
@@ -91,7 +94,7 @@ def _pixels(batch: Batch) -> Float[Array, "n p"]:
     return batch.values.entries
 
 
-@partial(compiled, static=(4, 5))
+@partial(compiled, static=(4, 5, 6))
 @seldom
 def _from_pilot(
     pilot: Float[Array, "j p"],
@@ -100,6 +103,7 @@ def _from_pilot(
     mask: Any,
     shape: tuple[int, ...],
     background: bool | None,
+    with_wave: bool,
 ) -> Moments:
     drawn = numbers >= 0
     images = jnp.where(drawn[:, None], _masked(pilot, mask), jnp.nan)
@@ -141,6 +145,7 @@ def _from_pilot(
         spikes=trust * ((still + average) / scale - mean),
         changes=denoised[:-1],
         strong=denoised[-1],
+        wave=Wave.of(changes, mean.reshape(shape), number) if with_wave else None,
     )
 
 

@@ -81,10 +81,10 @@ class Settings(PyTree):
         total: Any = jnp.zeros((), model.basis.dtype)
         if mixture.smoothness is not None:
             noise = latent_variances(mixture) / jnp.maximum(cluster_sizes(mixture), 1)[:, None]
-            loading, mean = complexity(mixture.smoothness, mixture.transforms.latent_shape).T
+            costs = complexity(mixture.smoothness, model.basis, mixture.transforms.latent_shape)
             # A field of stars costs less with a variance for each pixel than with a spectrum.
-            mean = jnp.minimum(mean, by_pixel(mixture.scale * model.basis[..., -1], noise))
-            each = mean + loading * model.active.sum(1)
+            mean = jnp.minimum(costs[:, -1], by_pixel(mixture.scale * model.basis[..., -1], noise))
+            each = mean + costs[:, :-1].sum(1)
             total += each.sum(where=alive(mixture)) * (self.regularization > 0)
         if mixture.background_var is not None and mixture.count is not None:
             assert mixture.background is not None

@@ -135,7 +135,9 @@ def pose_problem(
     if method == "paper":
         moments = exact_moments(samples, mask)
     else:
-        moments = robust_moments(_for_start(samples, spectra), mask, background)
+        shifts = transforms.every_shift or (transforms.radius and transforms.frames is None)
+        with_wave = bool(shifts) and rank >= 2 and clusters == 1 and not filtered
+        moments = robust_moments(_for_start(samples, spectra), mask, background, with_wave)
     return samples, Problem(
         moments=_checked(moments),
         spectra=spectra,

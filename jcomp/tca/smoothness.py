@@ -139,8 +139,18 @@ def _divergence(gains: Array) -> Array:
     return (kept - jnp.log1p(-kept)) / 2
 
 
-def complexity(gains: Float[Array, "c 2 b"], shape: tuple[int, ...]) -> Float[Array, "c 2"]:
-    """Return what a whole loading, and the mean, take from the ELBO."""
+def complexity(
+    gains: Float[Array, "c 2 b"], basis: Float[Array, "c m k1"], shape: tuple[int, ...]
+) -> Float[Array, "c k1"]:
+    """Return what each loading, and the mean, take from the ELBO.
+
+    The loadings' spectrum is scaled to each one's power. Or else a spare component would cost as
+    much as a strong one, and a fit that spreads the signal over all of them would seem better.
+    """
+    powers = (basis[..., :-1] ** 2).sum(1)
+    usual = safe_divide(powers.sum(1), (powers > 0).sum(1, dtype=powers.dtype))
+    signal = safe_divide(powers, usual[:, None])[..., None] * gains[:, :1]
+    gains = jnp.concatenate([safe_divide(signal, signal + 1 - gains[:, :1]), gains[:, 1:]], 1)
     return einsum("ckb,b->ck", _divergence(gains), _bands(shape)[1].astype(gains.dtype))
 
 
