@@ -14,6 +14,7 @@ from .._base.pytree import PyTree, static
 from .._base.sizes import chunk_entries, in_chunks
 from .._data import Batch, ByRow, Samples
 from .._data.batches import padded_rows
+from .wave import Wave
 
 _CHUNK_ENTRIES = 2**15  # so that a chunk's arrays stay in a CPU's cache
 _KEPT_ENTRIES, _FEWEST_KEPT = 2**22, 2**13  # numbers that are kept of all the frames, and of one
@@ -26,6 +27,7 @@ class Layout(PyTree):
     moving: tuple[int, ...] = static()
     mask: Bool[Array, "..."] | None = None
     unit: Any = np.float32(1)
+    wave: Wave | None = None  # of bands, whose uneven gain is taken out of the frames
 
     @property
     def space(self) -> tuple[int, ...]:
@@ -61,7 +63,9 @@ class Layout(PyTree):
     def of(self, batch: Batch) -> Float[Array, "n c ..."]:
         """Return a batch's frames, with NaN where they are masked."""
         frames = self.frames(batch.values.entries) / self.unit
-        return frames if self.mask is None else jnp.where(self.frames(self.mask), frames, jnp.nan)
+        if self.mask is not None:
+            frames = jnp.where(self.frames(self.mask), frames, jnp.nan)
+        return frames if self.wave is None else jax.vmap(self.wave.evened)(frames)
 
     def complete(self, batch: Batch) -> bool:
         """Tell whether they hold no NaN."""
@@ -70,6 +74,11 @@ class Layout(PyTree):
     @property
     def _order(self) -> list[int]:
         return [axis for axis in range(len(self.shape)) if axis not in self.moving] + [*self.moving]
+
+
+def frames_of(batch: Batch, layout: Layout) -> Float[Array, "n c ..."]:
+    """Return a batch's frames, for `Samples.take`."""
+    return layout.of(batch)
 
 
 def over_frames(
@@ -97,11 +106,17 @@ def one_pass(samples: Samples, function: Callable, rows: Any, *shared: Any) -> t
     return jax.device_get(samples.collect_and_sum(function, rows, *shared))
 
 
+def bin_width(shape: tuple[int, ...], entries: int) -> int:
+    """Return the width of the smallest blocks of which a frame has at most so many."""
+    width = 1
+    while math.prod(math.ceil(size / width) for size in shape) > entries:
+        width += 1
+    return width
+
+
 def binned(frame: Float[Array, "c ..."], entries: int) -> Float[Array, "c ..."]:
     """Add up blocks of pixels, so that each channel has at most so many."""
-    width = 1
-    while math.prod(math.ceil(size / width) for size in frame.shape[1:]) > entries:
-        width += 1
+    width = bin_width(frame.shape[1:], entries)
     for axis in range(1, frame.ndim):
         spare = [(0, -size % width * (k == axis)) for k, size in enumerate(frame.shape)]
         padded = jnp.pad(frame, spare)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from .._data import Batch, Samples
 from ..linalg import safe_divide
 from .fourier import Grid, once, power, scaled
-from .frames import Layout, binned, one_pass, over_frames
+from .frames import Layout, binned, frames_of, one_pass, over_frames
 from .resampling import moved, phase_correction, window
 from .robust import Range, headroom
 from .search import Found
@@ -125,12 +125,8 @@ def brightness(
 def _headroom(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> np.ndarray:
     real = np.flatnonzero(shifts.junk <= max(np.median(shifts.junk), 0.5))
     chosen = real[np.linspace(0, len(real) - 1, _PILOT).astype(int)]
-    pilot = np.nan_to_num(samples.take(chosen, _frames, layout) - ranges.center[chosen])
+    pilot = np.nan_to_num(samples.take(chosen, frames_of, layout) - ranges.center[chosen])
     return headroom(pilot, shifts.offset[chosen].round().astype(int))[None]
-
-
-def _frames(batch: Batch, layout: Layout) -> Float[Array, "n c ..."]:
-    return layout.of(batch)
 
 
 def _e_step(

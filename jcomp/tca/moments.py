@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled, seldom
 from .._base.pytree import PyTree
 from .._data import Batch, Samples
+from .._registration.wave import Wave
 from ..linalg import matmul, safe_divide, safe_sqrt
 from .data import weights_of
-from .wave import Wave
 
 _PILOT, _PILOT_ENTRIES = (8, 64), 2**22  # the fewest and the most images, and the most pixels
 _WINSORIZED = 0.9, 3  # a quantile of the deviations, and how many times it they are clipped at
@@ -135,6 +135,7 @@ def _from_pilot(
     chosen, number = jnp.append(central, strong), drawn.sum(dtype=mean.dtype)
     steady, denoised, trust = _split(mean, changes, number, chosen, shape)
     variance = safe_divide((changes**2).sum(), measured.sum(dtype=mean.dtype))
+    shaped = changes.reshape(-1, *shape), mean.reshape(shape)
     return Moments(
         count=count,
         center=center,
@@ -145,7 +146,7 @@ def _from_pilot(
         spikes=trust * ((still + average) / scale - mean),
         changes=denoised[:-1],
         strong=denoised[-1],
-        wave=Wave.of(changes, mean.reshape(shape), number) if with_wave else None,
+        wave=Wave.of(*shaped, number) if with_wave else None,
     )
 
 

@@ -16,6 +16,7 @@ from .._base.advice import Advice
 from .._base.types import Data
 from .._data import Batch, Samples, as_block, load
 from .._registration import components, refine, search, warps
+from .._registration.flat_field import with_flat_field
 from .._registration.fourier import Grid
 from .._registration.frames import Layout
 from .._registration.halves import RingCorrelation
@@ -114,7 +115,8 @@ def register(
         np.array(space, "f4") / 2, np.float32(np.inf if radius is None else radius + 0.5)
     )
     grid = Grid.within(space, layout.kept(count))
-    coarse, ranges = search.search(samples, layout, grid, limits, background)
+    even = with_flat_field(samples, layout)
+    coarse, ranges = search.search(samples, even, grid, limits, background)
     found = None
     if (
         len(space) == 1
@@ -123,7 +125,7 @@ def register(
     ):
         found = warps.warped(samples, layout, coarse.shifts, ranges, radius, knots)
     if found is None or found.knots == 1:
-        found = refine.refine(samples, layout, grid, coarse, ranges, limits)
+        found = refine.refine(samples, even, grid, coarse, ranges, limits)
     result = _concluded(samples, layout, found, rank, radius, background)
     checks.issue(result.warnings)
     return result

@@ -7,7 +7,7 @@ registration that lacks those components locks on to the bands, so a start has t
 
 import math
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +19,7 @@ from ..linalg import einsum, matmul, safe_divide, safe_sqrt, solve_spd
 
 _PADDING = 2  # bins of the periodogram to a cycle, which is also the reach of a wave's main lobe
 _LONE = 2  # times the power at any other frequency
+_DARKEST = 0.2  # of the usual gain: a darker band is not brightened further, with its noise
 
 
 class Wave(PyTree):
@@ -29,25 +30,41 @@ class Wave(PyTree):
     slope: Float[Array, ""]  # 0 for bands that add
 
     @classmethod
-    def of(cls, changes: Float[Array, "n p"], mean: Float[Array, "..."], count: Array) -> Self:
+    def of(cls, changes: Float[Array, "n ..."], mean: Float[Array, "..."], count: Any) -> Self:
         """Fit it to so many images' changes from their mean."""
         # A scene that moves a little varies less than its mean has power, and bands average out.
-        power = _periodogram(changes.reshape(-1, *mean.shape)) / count - _periodogram(mean[None])
+        power = _periodogram(changes) / count - _periodogram(mean[None])
         frequency, lone = _peak(jnp.maximum(power, 0))
-        basis = _quadratures(frequency, mean.shape).reshape(2, -1)
-        gram = matmul(basis, basis.T) + jnp.eye(2, dtype=basis.dtype)
-        waves = matmul(solve_spd(gram[None], matmul(changes, basis.T)), basis)
-        product = waves * (mean - mean.mean()).reshape(1, -1)
+        waves, changes = _parted(frequency, changes)
+        product = waves * _parted(frequency, mean[None])[1]
         return cls(
             frequency=frequency,
-            deviation=lone * safe_sqrt((waves**2).mean(1).sum() / count),
-            slope=safe_divide((product * (changes - waves)).sum(), (product**2).sum()),
+            deviation=lone * safe_sqrt((waves**2).sum() / (count * mean.size)),
+            slope=safe_divide((product * changes).sum(), (product**2).sum()),
         )
 
     def loadings(self, scene: Float[Array, "..."]) -> Float[Array, "2 ..."]:
         """Return the two components that it adds to a latent image."""
-        envelope = self.deviation * (1 + self.slope * (scene - scene.mean()))
-        return envelope[None] * _quadratures(self.frequency, scene.shape)
+        envelope = self.deviation * (1 + self.slope * _parted(self.frequency, scene[None])[1])
+        return envelope * _quadratures(self.frequency, scene.shape)
+
+    def evened(self, frame: Float[Array, "c ..."]) -> Float[Array, "c ..."]:
+        """Divide a frame's scene by the gain that the wave gives it, so that the wave only adds."""
+        waves, scenes = _parted(self.frequency, frame)
+        gain = jnp.maximum(1 + self.slope * waves.mean(0, keepdims=True), _DARKEST)
+        return frame + scenes * (1 / gain - 1)
+
+
+def _parted(frequency: Float[Array, " d"], images: Float[Array, "n ..."]) -> tuple[Array, Array]:
+    """Return each image's wave, and what is left without that and its level. NaN is missing."""
+    basis = _quadratures(frequency, images.shape[1:]).reshape(2, -1)
+    basis = jnp.concatenate([basis, jnp.ones_like(basis[:1])])
+    flat = images.reshape(len(images), -1)
+    measured, values = (~jnp.isnan(flat)).astype(flat.dtype), jnp.nan_to_num(flat)
+    gram = einsum("np,jkp->njk", measured, basis[:, None] * basis[None])
+    amounts = solve_spd(gram + jnp.eye(3, dtype=flat.dtype)[None], matmul(values, basis.T))
+    waves, rest = matmul(amounts[:, :2], basis[:2]), flat - matmul(amounts, basis)
+    return waves.reshape(images.shape), rest.reshape(images.shape)
 
 
 def _quadratures(frequency: Float[Array, " d"], shape: tuple[int, ...]) -> Float[Array, "2 ..."]:
