@@ -92,6 +92,7 @@ def _peak(power: Float[Array, "..."]) -> tuple[Float[Array, " d"], Bool[Array, "
 
     peak = jnp.stack(jnp.unravel_index(power.argmax(), shape))
     rest = power.max(where=~(lobe(peak) | lobe(-peak)), initial=0)
-    low, top, high = (safe_sqrt(power[*((peak + k * steps) % sizes).T]) for k in (-1, 0, 1))
+    around = (peak[:, None, None] + steps[:, None] * [[-1], [0], [1]]) % sizes[:, None, None]
+    low, top, high = safe_sqrt(power[*around])
     vertex = peak + safe_divide(high - low, 2 * (2 * top - low - high))  # of a parabola
     return vertex * (2 * math.pi / sizes).astype(top.dtype), power.max() > _LONE * rest

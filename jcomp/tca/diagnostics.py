@@ -59,7 +59,7 @@ class Survey(PyTree):
         lingering: The fixed-pattern noise in the residuals: their squared mean at a sensor pixel,
             relative to chance.
         dragged: The dependence of the registered images on their shifts, relative to chance.
-        bands: The power of a plane wave that dominates the mean or the components, over the mean's.
+        bands: The power of a plane wave that stands out in the fit, over the mean's.
         dropped: The mean posterior probability of poses that refinement ignored. It refines only
             the best pose in each of an image's two likeliest clusters.
         stops: Whether `tol` was above 0, so that the fit could converge.

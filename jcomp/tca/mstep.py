@@ -111,7 +111,7 @@ def _by_pixel(mixture: Mixture, stats: Statistics, settings: Settings) -> Mixtur
             "method='paper' needs transformations that copy each latent pixel at most once, "
             "such as whole-pixel shifts, shears and flips. Use method='fast'."
         )
-    floor = settings.floor(jnp.asarray(mixture.scale, mixture.mean.dtype))
+    floor = settings.floor(jnp.asarray(mixture.scale, mixture.mean.dtype), _moving_share(mixture))
 
     def one(old: Standard, stats: Statistics) -> tuple[Standard, Array | None, Array]:
         moments = stats.moments.reshape(len(stats.cross), -1, *stats.moments.shape[1:])
@@ -135,6 +135,15 @@ def _by_pixel(mixture: Mixture, stats: Statistics, settings: Settings) -> Mixtur
     if stats.background is None:
         return better
     return with_background(mixture, better, stats.precisions, stats.background, on_latent)
+
+
+def _moving_share(mixture: Mixture) -> Any:
+    """Return the share of the data's variance that a learned background leaves."""
+    if mixture.background is None or mixture.background_var is None:
+        return 1
+    model, pattern = standardize(mixture), (mixture.background / mixture.scale).var()
+    moving = (model.basis**2).sum(2).mean() + model.latent_var.mean() + model.noise_var.mean()
+    return moving / (moving + pattern)
 
 
 def _extrapolated(mixture: Mixture, objective: Float[Array, ""]) -> Mixture:

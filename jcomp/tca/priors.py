@@ -47,9 +47,9 @@ class Settings(PyTree):
                     raise ValueError(f"{name} must be one number.")
         return cls(method=method, learn_prior=bool(learn_prior), **numbers)
 
-    def floor(self, scale: Float[Array, ""]) -> Float[Array, ""]:
-        """Return the smallest variance allowed, in standard units."""
-        floor = _RELATIVE_FLOOR if self.min_var is None else self.min_var / scale**2
+    def floor(self, scale: Float[Array, ""], share: Any = 1) -> Float[Array, ""]:
+        """Return the smallest standard variance allowed, where this share of the data's moves."""
+        floor = _RELATIVE_FLOOR * share if self.min_var is None else self.min_var / scale**2
         return jnp.maximum(floor, jnp.finfo(scale.dtype).eps).astype(scale.dtype)
 
     def shrunk(

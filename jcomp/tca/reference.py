@@ -41,7 +41,9 @@ def from_images(
         latent = jax.vmap(partial(_undone, problem, member))(means)
         latent_var = jnp.full(transforms.latent_shape, moving.mean())
     else:
-        latent = jax.vmap(lambda image: _to_latent(problem, image, 0.0))(means)
+        # A pattern's median is in the center, so taking it out leaves the scene at another level.
+        levels = jnp.zeros_like(means[:, 0]) if pattern is None else jnp.median(means, 1)
+        latent = jax.vmap(partial(_to_latent, problem))(means, levels)
         latent_var = jnp.maximum(_to_latent(problem, moving, moving.mean()), floor)
     noise_var = (
         sensor.reshape(transforms.shape) if problem.sensor_noise == "pixel" else sensor.mean()

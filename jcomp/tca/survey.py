@@ -12,7 +12,7 @@ from .._data import Batch, Samples, first_rows
 from .._poses import crowding
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
-from .bands import band_power
+from .bands import band_power, periodograms
 from .data import weights_of
 from .diagnostics import POOR, Survey
 from .evidence import Evidence
@@ -77,7 +77,9 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
         pixels |= {name: values, f"{name}²": values**2}
     pixels["image²"] = (residual + predicted) ** 2
     white = jnp.clip(residual * jax.lax.rsqrt(best.variance), -TAILS[1], TAILS[1])
-    pixels["colour"] = cosines(white, evidence.mixture.transforms.shape) ** 2
+    shape = evidence.mixture.transforms.shape
+    pixels["colour"] = cosines(white, shape) ** 2
+    pixels["waves"] = jax.lax.collapse(periodograms(residual.reshape(-1, *shape), jnp), 1)
 
     transforms, (gain, level) = (
         evidence.mixture.transforms,
@@ -108,6 +110,8 @@ def _conclude(
     always = (stuck & (2 * sums["far"] > sums["count"])).sum()
     usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / POOR)).mean(where=counted))
     members = jax.nn.one_hot(match.cluster, len(mixture), dtype=int) * counted[:, None]
+    largest = cluster_of(mixture, mixture.log_weights.argmax())
+    waves = sums["waves"].reshape(transforms.shape) / jnp.maximum(counted.sum(), 1)
     gain = None
     if mixture.background is not None:
         gain = (mixture.background**2).sum() / (2 * pixel_variances(mixture).mean())
@@ -120,7 +124,7 @@ def _conclude(
         "pinned": pinned * several,
         "lingering": safe_divide(sums["residual"] ** 2, sums["residual²"]).mean() * several,
         "dragged": dragged * several,
-        "bands": band_power(cluster_of(mixture, mixture.log_weights.argmax()), jnp) * movable,
+        "bands": band_power(largest, jnp, waves) * movable,
         "dropped": jnp.nan_to_num(rows["dropped"].mean(where=counted)),
         "stops": jnp.asarray(tol) > 0,
         "background_gain": gain,

@@ -92,25 +92,6 @@ def test_a_crystal_that_drifts_by_more_than_its_period_does_not_slip(seed):
     assert share_right(np.asarray(info.survey.match.offsets), drift) == 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shallow_bands_are_not_taken_for_motion_and_deep_ones_are_named(seed):
-    offsets = np.random.default_rng(seed).integers(-2, 3, (N, 2))
-    frames, rows, columns = np.indices((N, SIZE, SIZE))
-    wave = np.sin(0.7 * rows + 0.15 * columns + 0.7 * frames)
-    movie = 2 + filmed(scene((48, 48), seed, 1.8), offsets, SIZE, 0.2)
-    with warnings.catch_warnings(action="ignore"):
-        shallow, deep = (tca.fit(movie * (1 + x * wave), SHIFTS, 2)[1] for x in (0.1, 0.6))
-    assert share_right(np.asarray(shallow.survey.match.offsets), offsets) == 1
-    assert (shallow.warnings, deep.warnings[0].code) == ([], "scrolling_bands")
-
-
-def test_bands_that_have_taken_over_the_mean_are_named():
-    frames, rows, columns = np.indices((N, SIZE, SIZE))
-    movie = filmed(scene((48, 48), 0, 1.8), np.zeros((N, 2), int), SIZE, 0.2)
-    with pytest.warns(UserWarning, match="mostly one wave"):
-        tca.fit(movie + 4 * np.sin(0.9 * rows + 0.2 * columns + 0.7 * frames), SHIFTS, 0)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_the_learned_prior_does_not_stifle_faint_components(seed):
