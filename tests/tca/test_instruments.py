@@ -194,6 +194,13 @@ def test_a_pattern_thirty_times_as_strong_as_the_scene_does_not_hold_it_still(wi
     assert (right, codes(info)) == (1, [])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_stripes_fifty_times_as_strong_hide_neither_the_motion_nor_the_noise(seed):
+    model, _, right = quiet_fit(MOVIE + 50 * np.random.default_rng(seed).normal(size=SIZE)[COLUMNS])
+    assert right == 1
+    assert np.sqrt(np.median(model.latent_var) + model.noise_var.mean()) == pytest.approx(0.4, 0.1)
+
+
 def test_without_a_pattern_none_is_learned_and_one_that_is_left_out_is_named():
     assert not quiet_fit(MOVIE)[0].background.any()
     assert "sensor_pattern" in codes(quiet_fit(MOVIE + 0.2 * NOISE, background=False)[1])
