@@ -10,29 +10,48 @@ from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, seldom
 from .._data import Samples
+from ..linalg import safe_divide
 from .frames import Layout, bin_width, binned, frames_of
+from .resampling import moved, window
 from .robust import Range
+from .shifts import Shifts
 from .wave import Wave
 
 _PILOT, _ENTRIES = 16, 2**16  # frames, and the pixels that are kept of each
+_LEFT = 0.2  # of a wave's variance. Registration leaves less of a lattice that moves.
+_FEWEST_CYCLES = 2  # in a frame. Wider bands hardly pull, and a large cell that blinks is as wide.
 
 
-def with_flat_field(samples: Samples, layout: Layout) -> Layout:
+def with_flat_field(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> Layout:
     """Return a layout whose frames are divided by that gain, if a few of them show bands."""
     if len(layout.space) == 1:
         return layout
-    numbers = np.linspace(0, samples.counted() - 1, _PILOT).astype(int)
-    wave = _wave(samples.take(numbers, frames_of, layout))
-    return layout.replace(wave=wave) if wave.deviation > 0 else layout
+    chosen = shifts.some(_PILOT)
+    rows = jax.tree.map(lambda leaf: leaf[chosen], (shifts, ranges))
+    wave, found = _bands(samples.take(chosen, frames_of, layout), *rows)
+    return layout.replace(wave=wave) if found else layout
 
 
 @compiled
 @seldom
-def _wave(frames: Float[Array, "n c ..."]) -> Wave:
-    def clipped(frame: Array) -> Array:
-        return binned(jnp.nan_to_num(Range.of(frame).clipped(frame)), _ENTRIES).mean(0)
-
+def _bands(frames: Float[Array, "n c ..."], shifts: Shifts, ranges: Range) -> tuple[Wave, Array]:
+    """Fit the wave to the frames as they came, since the search's errors take up a part of it."""
     width = bin_width(frames.shape[2:], _ENTRIES)
-    pilot = jax.lax.map(clipped, frames) / width ** (frames.ndim - 2)
-    wave = Wave.of(pilot - pilot.mean(0, keepdims=True), pilot.mean(0), len(pilot))
-    return wave.replace(frequency=wave.frequency / width)
+
+    def small(frame: Array) -> Array:
+        return binned(frame, _ENTRIES).mean(0) / width ** (frame.ndim - 1)
+
+    def one(each: tuple) -> tuple[Array, Array, Array]:
+        frame, shift, within = each
+        frame = jnp.nan_to_num(within.clipped(frame))
+        back, places, _ = moved(frame, shift.offset[:, None])
+        seen = window(places, frame.shape[1:], feathered=False)
+        return small(frame), small(seen * back), small(seen * shift.gain)
+
+    frames, registered, gains = jax.lax.map(one, (frames, shifts, ranges))
+    mean, scene = frames.mean(0), safe_divide(registered.sum(0), gains.sum(0))
+    wave = Wave.of(frames - mean[None], mean, len(frames))
+    stays = wave.variance_in(registered - gains * scene[None]) > _LEFT * wave.deviation**2
+    cycles = jnp.arccos(jnp.cos(wave.frequency)) * np.array(mean.shape, "f4") / (2 * np.pi)
+    found = (wave.deviation > 0) & stays & (jnp.linalg.norm(cycles) > _FEWEST_CYCLES)
+    return wave.replace(frequency=wave.frequency / width), found

@@ -123,8 +123,7 @@ def brightness(
 
 
 def _headroom(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> np.ndarray:
-    real = np.flatnonzero(shifts.junk <= max(np.median(shifts.junk), 0.5))
-    chosen = real[np.linspace(0, len(real) - 1, _PILOT).astype(int)]
+    chosen = shifts.some(_PILOT)
     pilot = np.nan_to_num(samples.take(chosen, frames_of, layout) - ranges.center[chosen])
     return headroom(pilot, shifts.offset[chosen].round().astype(int))[None]
 

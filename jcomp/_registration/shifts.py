@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Complex, Float, Int
 
 from .._base.control import iterate
 from .._base.pytree import PyTree
@@ -58,6 +58,11 @@ class Shifts(PyTree):
         """Its weight w in the sums."""
         return self.real / self.noise
 
+    def some(self, count: int) -> Int[np.ndarray, " count"]:
+        """Return the numbers of frames from across the movie that are not junk."""
+        real = np.flatnonzero(self.junk <= max(np.median(self.junk), 0.5))
+        return real[np.linspace(0, len(real) - 1, count).astype(int)]
+
     def totals(self) -> Totals:
         """Add up all the frames."""
         return Totals(
@@ -96,8 +101,7 @@ class Prior(PyTree):
     """Student's t over each axis' shift, within a radius; a Gaussian over the gain; and junk."""
 
     center: Any
-    spread: Any  # never under a pixel, so that frames which have not moved yet can
-    scatter: Any  # the variance that the shifts do have
+    scatter: Any  # the shifts' variance
     middle: Any  # of the range
     radius: Any
     gain_var: Any
@@ -112,16 +116,19 @@ class Prior(PyTree):
 
         center, counted = mean(shifts.offset), shifts.offset[shifts.junk <= np.median(shifts.junk)]
         counted = np.concatenate([counted, shifts.offset[shifts.junk < 0.5]])
-        scatter = mean((shifts.offset - center) ** 2 + shifts.variance)
         return cls(
             center=center,
-            spread=np.sqrt(scatter).clip(1),
-            scatter=scatter,
+            scatter=mean((shifts.offset - center) ** 2 + shifts.variance),
             middle=(counted.min(0) + counted.max(0)) / 2,
             radius=radius,
             gain_var=mean((shifts.gain - 1) ** 2).clip(_LEAST_GAIN_VAR),
             junk=((shifts.junk.sum() + 0.5) / np.float32(len(shifts.junk) + 1)).clip(max=0.5),
         )
+
+    @property
+    def spread(self) -> Any:
+        """The scale: never under a pixel, so that frames which have not moved yet can."""
+        return self.scatter.clip(1) ** 0.5
 
 
 def noise_scale(residual: Complex[Array, "c ..."], reference: Reference, grid: Grid) -> Array:

@@ -23,7 +23,7 @@ _DARKEST = 0.2  # of the usual gain: a darker band is not brightened further, wi
 
 
 class Wave(PyTree):
-    """A standard image is its scene + wave · (1 + slope · scene)."""
+    """An image less its level is its scene + wave · (1 + slope · scene)."""
 
     frequency: Float[Array, " d"]  # in radians a pixel
     deviation: Float[Array, ""]  # of the amplitudes of its cosine and its sine; 0 if there is none
@@ -43,6 +43,10 @@ class Wave(PyTree):
             slope=safe_divide((product * changes).sum(), (product**2).sum()),
         )
 
+    def variance_in(self, images: Float[Array, "n ..."]) -> Float[Array, ""]:
+        """Return how much some images vary at its frequency."""
+        return (_parted(self.frequency, images)[0] ** 2).mean()
+
     def loadings(self, scene: Float[Array, "..."]) -> Float[Array, "2 ..."]:
         """Return the two components that it adds to a latent image."""
         envelope = self.deviation * (1 + self.slope * _parted(self.frequency, scene[None])[1])
@@ -58,13 +62,15 @@ class Wave(PyTree):
 def _parted(frequency: Float[Array, " d"], images: Float[Array, "n ..."]) -> tuple[Array, Array]:
     """Return each image's wave, and what is left without that and its level. NaN is missing."""
     basis = _quadratures(frequency, images.shape[1:]).reshape(2, -1)
-    basis = jnp.concatenate([basis, jnp.ones_like(basis[:1])])
+    basis -= basis.mean(1, keepdims=True)
     flat = images.reshape(len(images), -1)
-    measured, values = (~jnp.isnan(flat)).astype(flat.dtype), jnp.nan_to_num(flat)
-    gram = einsum("np,jkp->njk", measured, basis[:, None] * basis[None])
-    amounts = solve_spd(gram + jnp.eye(3, dtype=flat.dtype)[None], matmul(values, basis.T))
-    waves, rest = matmul(amounts[:, :2], basis[:2]), flat - matmul(amounts, basis)
-    return waves.reshape(images.shape), rest.reshape(images.shape)
+    flat -= jnp.nanmean(flat, 1, keepdims=True)
+    gram = einsum(
+        "np,jkp->njk", (~jnp.isnan(flat)).astype(flat.dtype), basis[:, None] * basis[None]
+    )
+    gram += jnp.eye(2, dtype=flat.dtype)[None]
+    waves = matmul(solve_spd(gram, matmul(jnp.nan_to_num(flat), basis.T)), basis)
+    return waves.reshape(images.shape), (flat - waves).reshape(images.shape)
 
 
 def _quadratures(frequency: Float[Array, " d"], shape: tuple[int, ...]) -> Float[Array, "2 ..."]:

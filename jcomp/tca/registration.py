@@ -115,8 +115,7 @@ def register(
         np.array(space, "f4") / 2, np.float32(np.inf if radius is None else radius + 0.5)
     )
     grid = Grid.within(space, layout.kept(count))
-    even = with_flat_field(samples, layout)
-    coarse, ranges = search.search(samples, even, grid, limits, background)
+    coarse, ranges = search.search(samples, layout, grid, limits, background)
     found = None
     if (
         len(space) == 1
@@ -125,6 +124,7 @@ def register(
     ):
         found = warps.warped(samples, layout, coarse.shifts, ranges, radius, knots)
     if found is None or found.knots == 1:
+        even = with_flat_field(samples, layout, coarse.shifts, ranges)
         found = refine.refine(samples, even, grid, coarse, ranges, limits)
     result = _concluded(samples, layout, found, rank, radius, background)
     checks.issue(result.warnings)

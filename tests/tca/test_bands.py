@@ -99,3 +99,21 @@ def test_bands_that_multiply_cost_register_no_more_than_those_that_add():
 
     added, multiplied = (np.mean([error(seed, x) for seed in range(3)]) for x in (0, 0.25))
     assert multiplied < 1.5 * added < 0.15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["a lattice", "a large cell that blinks"])
+def test_register_takes_no_other_wave_for_bands(kind):
+    rows, columns = np.indices((48, 48))
+    for seed in range(3):
+        if kind == "a lattice":
+            image = (1 + np.cos(0.9 * rows)) * (2 + np.cos(0.7 * columns)) * 2
+        else:
+            on = np.random.default_rng(seed).random((N, 1, 1)) < 0.3
+            cell = np.exp(-((rows - 26) ** 2 + (columns - 22) ** 2) / 50)
+            image = scene((48, 48), seed, 1.8) + 12 * on * cell
+        movie, offsets = jittered(seed, image)
+        with warnings.catch_warnings(action="ignore"):
+            found = tca.register(movie, radius=3)
+        assert errors(found.match.offsets, offsets).std() < 0.06
+        assert np.std(found.match.gain) < 0.05
