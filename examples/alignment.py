@@ -43,7 +43,7 @@ def by_tca(images: np.ndarray) -> np.ndarray:
 
 
 def main(
-    noises: tuple[float, ...] = (0.5, 1, 2, 3, 4, 6), seeds: int = 3, picture: Path | None = None
+    noises: tuple[float, ...] = (0.5, 1, 2, 3, 4, 6), seeds: int = 10, picture: Path | None = None
 ) -> pd.DataFrame:
     """Report the percentage of offsets that are exact, up to one common offset.
 

@@ -23,9 +23,8 @@ BANDS = {
 
 def jittered(seed, image=None):
     offsets = np.random.default_rng(seed).integers(-2, 3, (N, 2))
-    return filmed(
-        scene((48, 48), seed, 1.8) if image is None else image, offsets, SIZE, 0.2
-    ), offsets
+    image = scene((48, 48), seed, 1.8) if image is None else image
+    return filmed(image, offsets, SIZE, 0.2), offsets
 
 
 def fitted(movie, rank):

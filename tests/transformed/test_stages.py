@@ -34,12 +34,12 @@ def faulty_counts():
 
 
 def test_tca_is_its_accelerated_steps():
-    images = jittered(noise=0.8)[0]  # on which EM is slow enough to be extrapolated
-    fitted, info = tca.fit(images, SHIFTS, 3, restarts=1, tol=1e-6)
-    model = tca.init(images, SHIFTS, 3, accelerate=True)
+    images = jittered()[0]
+    fitted, info = tca.fit(images, SHIFTS, 2, restarts=1, tol=1e-6)
+    model = tca.init(images, SHIFTS, 2, accelerate=True)
     for _ in range(info.steps):
         model = tca.m_step(model, tca.e_step(model, images))
-    assert info.steps > 23
+    assert info.steps > 23  # so that some were extrapolated
     assert_close(tca.log_prob(model, images), tca.log_prob(fitted, images), 1e-4)
 
 
