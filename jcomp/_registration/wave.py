@@ -1,8 +1,8 @@
 """A plane wave whose phase differs between the images, as that of scrolling bands does.
 
 A shift only changes a wave's phase. So bands on the sensor, whether they add to the scene or
-multiply it, are two components of the latent image, and the model needs no term for them. But a
-registration that lacks those components locks on to the bands, so a start has to have them.
+multiply it, are two components of the latent image. A fit that lacks those components locks on to
+the bands, so one of its starts has them. `register` has none, and divides by the bands' gain.
 """
 
 import math

@@ -140,7 +140,8 @@ def fit(
             for a mixture; but 1 for large products, a mixture with refined poses, the
             paper's method or a `start`.
         start: A model to continue from, on these or other images, of any rank and any set of poses.
-        min_var: The floor of both variances. By default, 1e-4 of the data's variance.
+        min_var: The floor of both variances. By default, 1e-4 of the data's variance, leaving out
+            that of a learned background.
         regularization: A factor on the learned priors of the mean, the loadings and the variances.
             By default 1; 0 is maximum likelihood.
         learn_prior: Learn how probable each transformation is.
