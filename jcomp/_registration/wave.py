@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._base.control import scan
 from .._base.pytree import PyTree
 from ..linalg import einsum, matmul, safe_divide, safe_sqrt, solve_spd
+from . import fourier
 
 _PADDING = 2  # bins of the periodogram to a cycle, which is also the reach of a wave's main lobe
 _LONE = 2  # times the power at any other frequency
@@ -82,8 +83,7 @@ def _periodogram(images: Float[Array, "n ..."]) -> Float[Array, "..."]:
     shape = tuple(_PADDING * size for size in images.shape[1:])
 
     def added(total: Array, image: Array) -> tuple[Array, None]:
-        spectrum = jnp.fft.fftn(image, shape)
-        return total + spectrum.real**2 + spectrum.imag**2, None
+        return total + fourier.power(jnp.fft.fftn(image, shape)), None
 
     return scan(added, jnp.zeros(shape, images.dtype), images)[0]
 

@@ -61,6 +61,17 @@ def test_a_fit_gives_bands_two_components_and_the_scene_its_shifts(bands):
         assert share_right(np.asarray(info.survey.match.offsets), offsets) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
+@pytest.mark.parametrize("seed", range(3))
+def test_shallow_bands_are_not_taken_for_motion_and_deep_ones_are_named(seed):
+    movie, offsets = jittered(seed)
+    wave = np.sin(0.7 * ROWS + 0.15 * COLUMNS + 0.7 * FRAMES)
+    shallow, deep = (fitted((2 + movie) * (1 + x * wave), 2) for x in (0.1, 0.6))
+    assert share_right(np.asarray(shallow.survey.match.offsets), offsets) == 1
+    assert (shallow.warnings, deep.warnings[0].code) == ([], "scrolling_bands")
+
+
 @pytest.mark.long
 @pytest.mark.slow
 def test_spare_components_do_not_make_the_start_that_follows_the_bands_win():
