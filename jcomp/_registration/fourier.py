@@ -96,6 +96,13 @@ class Grid(NamedTuple):
         """Undo `transform`, for a band that holds all the frequencies."""
         return jnp.fft.irfftn(spectrum, self.shape, self.axes, norm="ortho")
 
+    def smoothed(self, frame: Float[Array, "c ..."], width: Any) -> Float[Array, "c ..."]:
+        """Blur a frame by a Gaussian of this deviation, in a band that holds all frequencies."""
+        variance = jnp.full(len(self.shape), width**2, frame.dtype)
+        return self.frame(
+            scaled(jnp.exp(-self.phase_variance(variance) / 2), self.transform(frame))
+        )
+
     def ramp(self, offset: Float[Array, " d"]) -> Complex[Array, "1 ..."]:
         """Return the factor by which a shift multiplies a spectrum."""
         phases = [jnp.exp(-1j * wave * offset[k]) for k, wave in enumerate(self.waves)]

@@ -22,6 +22,7 @@ from .template import LEAST_SHOWN, UNSEEN, Template, edge_taper, first_template,
 
 _MOST_PASSES = 16
 _TOLERANCE, _VISIBLE = 1e-3, 0.1  # pixels: a change worth a pass, and one worth a warning
+_SURE = 0.999  # the probability of the search's shift
 _PILOT = 9  # frames
 
 
@@ -57,11 +58,15 @@ def refine(
 ) -> Registered:
     """Go on from the search, with all the frequencies."""
     grid, least = Grid(layout.space, layout.space), found.least_pattern_var
-    shifts = fitted = _centered(found.shifts, radius)
+    # The search's gains are those of normalized frames.
+    shifts = fitted = _centered(found.shifts, radius).replace(gain=np.ones_like(found.shifts.gain))
     ranges = ranges.replace(limit=ranges.limit + _headroom(samples, layout, shifts, ranges))
     template = first_template(found.reference, coarse, layout.kept(len(shifts.gain)))
+    # At its full contrast, a cell that lights up can match another. So a sure frame stays nearby.
+    sure = shifts.probability * shifts.real > _SURE
+    reach = np.where(sure, coarse.cell.max() + 3 * shifts.variance.max(1) ** 0.5, np.inf)
     for number in range(_MOST_PASSES):
-        rows = shifts, fitted, ranges
+        rows = shifts, fitted, ranges, reach
         given = layout, template, Prior.of(shifts, radius)
         (new, level, residuals), sums = one_pass(samples, _e_step, rows, *given)
         fitted = shifts.replace(gain=new.gain)
@@ -107,7 +112,8 @@ def brightness(
 ) -> tuple[Float[Array, ""], Float[Array, "c ..."]]:
     """Regress a frame on the scene. The last gain holds as far as the scene stands out of noise.
 
-    With the scene's `matched` filter the noise may be coloured, so that blinking cells set no gain.
+    The `weights` give the level. With the scene's `matched` filter the noise may be coloured, so
+    that blinking cells set no gain.
     """
     axes = tuple(range(1, frame.ndim))
     count = weights.sum(axes, keepdims=True)
@@ -117,8 +123,8 @@ def brightness(
     level, mean = once((level, mean))
     varying, left = scene - mean, frame - level - gain * (scene - mean)
     if matched is None:
-        matched = safe_divide(varying * count.sum(), (weights * left**2).sum())
-    gain += (weights * matched * left).sum() / ((weights * matched * varying).sum().clip(0) + 1)
+        matched = safe_divide(weights * varying * count.sum(), (weights * left**2).sum())
+    gain += (matched * left).sum() / ((matched * varying).sum().clip(0) + 1)
     return gain.clip(0), level - gain.clip(0) * mean
 
 
@@ -134,18 +140,18 @@ def _e_step(
     grid, reference = template.grid, template.reference
     edges = edge_taper(grid)
 
-    def one(frame: Array, now: Shifts, fitted: Shifts, within: Range) -> tuple[tuple, dict]:
+    def one(frame: Array, now: Shifts, fitted: Shifts, within: Range, reach: Array) -> tuple:
         frame = within.clipped(frame) - template.pattern
         back, places, measured = moved(frame, now.offset[:, None], None, layout.complete(batch))
         seen = jnp.broadcast_to(window(places, grid.shape) * measured**4, back.shape)
-        weights = template.taper * seen
-        gain, level = once(brightness(back, template.scene, weights, now.gain, template.matched))
+        weights, matched = template.precision * seen, template.matched * seen
+        gain, level = once(brightness(back, template.scene, weights, now.gain, matched))
         change = back - gain * template.scene - level
-        spectrum = grid.transform(weights * change)
+        spectrum = grid.transform(template.taper * seen * change)
         noise = noise_scale(spectrum, reference, grid)
         whole = (spectrum + scaled(gain, reference.scene)) * phase_correction(now.offset, grid)
         rescaled = fitted.replace(noise=noise, junk=1 - fitted.weight * noise)  # of the same weight
-        new = located(whole, rescaled, now.offset, reference, prior, grid)
+        new = located(whole, rescaled, now.offset, reference, prior, grid, reach)
         # The scene that stands in for missing pixels holds the frame back, and tells nothing.
         shown = (seen * template.information).sum().clip(LEAST_SHOWN)
         step = new.offset - now.offset
@@ -153,6 +159,7 @@ def _e_step(
         new = new.replace(
             offset=offset.clip(prior.middle - prior.radius, prior.middle + prior.radius),
             gain=gain,
+            forgone=now.forgone,
             variance=new.variance * template.inflation / shown**2,
         )
         ramp, (weight, pull) = grid.ramp(now.offset), once((now.weight, now.weight * gain))

@@ -1,8 +1,8 @@
 """What keeps rays, hot pixels and bright cells that blink from setting the shifts.
 
-The search knows no scene, so it clips each frame to the bulk of its values. The refinement clips
-only what is too narrow to be a cell and too rare to be a star, and gives each pixel of the scene
-the weight that its variance calls for.
+The search knows no scene, so it normalizes each frame's local contrast. The refinement clips only
+what is too narrow to be a cell and too rare to be a star, and gives each pixel of the scene the
+weight that its variance calls for.
 """
 
 from typing import Any, Self
@@ -16,10 +16,13 @@ from jaxtyping import Array, Float, Int
 from .._base.control import iterate
 from .._base.pytree import PyTree
 from ..linalg import safe_divide
+from .fourier import Grid
 
 _WINSORIZED, _CLIPPED = 2, 5  # deviations. The first withstands a quarter of the pixels.
 _FRAME_STEPS, _VARIANCE_STEPS = 8, 20
 _WIDTH = 5  # pixels: more than a ray's, and no more than a cell's
+_BRIGHTEST = 10  # limits, or a ray would darken a wide patch
+_CONTRAST_WIDTH = 4  # pixels
 _LEAST_USUAL = 0.1  # of the mean variance, since cells may be all that there is to go by
 
 
@@ -56,6 +59,16 @@ class Range(PyTree):
     def clipped(self, frame: Float[Array, "c ..."]) -> Float[Array, "c ..."]:
         """Return the deviations, within the limit. NaN stays."""
         return jnp.clip(frame - self.center, -self.limit, self.limit)
+
+    def normalized(self, frame: Float[Array, "c ..."]) -> Float[Array, "c ..."]:
+        """Return the deviations, with their local contrast lowered to the bulk's. NaN becomes 0.
+
+        A bright cell then counts no more than a faint one. Clipping would give it sharp edges.
+        """
+        values = jnp.nan_to_num(self.replace(limit=_BRIGHTEST * self.limit).clipped(frame))
+        squares = safe_divide(values, self.limit * (_WINSORIZED / _CLIPPED)) ** 2
+        grid = Grid(frame.shape[1:], frame.shape[1:])
+        return values * jax.lax.rsqrt(grid.smoothed(squares, _CONTRAST_WIDTH).clip(1))
 
 
 def headroom(

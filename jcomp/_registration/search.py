@@ -107,7 +107,7 @@ def search(
 def _transformed(batch: Batch, layout: Layout, band: Band) -> tuple[Array, Range]:
     def one(frame: Array) -> tuple[tuple, None]:
         found = Range.of(frame)
-        return (band.grid.spectrum(jnp.nan_to_num(found.clipped(frame))), found), None
+        return (band.grid.spectrum(found.normalized(frame)), found), None
 
     return over_frames(one, batch.present, layout.of(batch))[0]
 

@@ -130,6 +130,17 @@ class Prior(PyTree):
         """The scale: never under a pixel, so that frames which have not moved yet can."""
         return self.scatter.clip(1) ** 0.5
 
+    def over_lags(self, origin: Float[Array, " d"], reach: Any, grid: Grid) -> list[Array]:
+        """Return each axis' log prior of the lags from `origin`."""
+        found = []
+        for axis, lags in enumerate(grid.lags):
+            away = (origin[axis] + lags - self.center[axis]) / self.spread[axis]
+            outside = abs(origin[axis] + lags - self.middle[axis]) - self.radius[axis]
+            barred = (outside > grid.cell[axis] / 2) | (abs(lags) > reach)
+            log_prior = jax.nn.log_softmax(-(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF))
+            found.append(jnp.where(barred, -1e30, log_prior))
+        return once(found)
+
 
 def noise_scale(residual: Complex[Array, "c ..."], reference: Reference, grid: Grid) -> Array:
     """Return a frame's σ², from the lower frequencies, which resampling leaves as they are."""
@@ -145,11 +156,12 @@ def located(
     reference: Reference,
     prior: Prior,
     grid: Grid,
+    reach: Any = np.inf,
 ) -> Shifts:
     """Match a frame that is free of the pattern, and has been moved back by `origin` already.
 
     It went into the reference as `fitted`, and is taken out of it again, or it would match its own
-    noise. Its noise scale is left as it was.
+    noise. Its noise scale is left as it was. No lag beyond `reach` is tried.
     """
     rest = jnp.maximum(reference.weight - fitted.weight * fitted.gain**2, _LEAST_REAL)
     share = fitted.weight * fitted.gain / rest
@@ -170,7 +182,8 @@ def located(
         return (sureness * gain_at(correlation) ** 2 - cost) / 2
 
     correlation = grid.correlation(cross)
-    lag, marginals, log_evidence, best = _searched(log_likelihood(correlation), origin, prior, grid)
+    log_priors = prior.over_lags(origin, reach, grid)
+    lag, marginals, log_evidence, best = _searched(log_likelihood(correlation), log_priors, grid)
 
     def newton(state: tuple) -> tuple:
         value, slope = grid.correlation_at(cross, state[0])
@@ -208,16 +221,10 @@ def located(
 
 
 def _searched(
-    log_likelihood: Float[Array, "..."], origin: Float[Array, " d"], prior: Prior, grid: Grid
+    log_likelihood: Float[Array, "..."], priors: list[Array], grid: Grid
 ) -> tuple[Float[Array, " d"], list[Array], Array, Array]:
     """Return the best lag, each axis' posterior, the log evidence, and that lag's likelihood."""
-    priors = []
-    for axis, lags in enumerate(grid.lags):
-        away = (origin[axis] + lags - prior.center[axis]) / prior.spread[axis]
-        outside = abs(origin[axis] + lags - prior.middle[axis]) - prior.radius[axis]
-        log_prior = jax.nn.log_softmax(-(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF))
-        priors.append(jnp.where(outside > grid.cell[axis] / 2, -1e30, log_prior))
-    joint = reduce(jnp.add, jnp.meshgrid(*once(priors), indexing="ij", sparse=True), log_likelihood)
+    joint = reduce(jnp.add, jnp.meshgrid(*priors, indexing="ij", sparse=True), log_likelihood)
     index: list[Array] = []
     for _ in grid.shape:  # an axis at a time, as `argmax` is slow
         part = joint[tuple(index)]

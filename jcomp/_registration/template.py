@@ -1,5 +1,6 @@
 """The M-step of the refinement: the scene and the pattern, in pixels and by frequency."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .fourier import Grid
+from .fourier import Grid, power
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .resampling import window
 from .robust import whitening
@@ -25,11 +26,13 @@ class Template(PyTree):
 
     reference: Reference
     scene: Float[Array, "c ..."]
-    matched: Float[Array, "c ..."]  # the scene's matched filter
+    matched: Float[Array, "c ..."]  # the scene's matched filter, under the taper
     pattern: Float[Array, "c ..."]
     taper: Float[Array, "c ..."]  # of the scene and the residuals: at the edges, and where noisy
+    precision: Float[Array, "c ..."]  # of each pixel, relative to the usual
     information: Float[Array, "c ..."]  # each pixel's share of that on a shift
     inflation: Float[Array, ""]  # the noise where that lies, over the noise that the spectra show
+    length: Float[Array, ""]  # of the residuals' correlation, in pixels
     grid: Grid = static()
     kept: int = static()
 
@@ -43,7 +46,9 @@ def first_template(searched: Reference, coarse: Grid, kept: int) -> Template:
     fields: dict[str, Any] = dict.fromkeys(["scene", "matched", "information"], zeros) | {
         "pattern": np.fft.irfftn(pattern, grid.shape, grid.axes, "ortho").astype("f4"),
         "taper": zeros + np.asarray(edge_taper(grid)),
+        "precision": zeros + np.asarray(edge_taper(grid)),
         "inflation": np.float32(1),
+        "length": np.float32(0),
     }
     reference = reference.replace(pattern=pattern, pattern_var=searched.pattern_var)
     return Template(**fields, reference=reference, grid=grid, kept=kept)
@@ -56,6 +61,7 @@ def improved(
     """Return the template that a pass' sums call for, and the share of `expansion`.
 
     The first is not `with_pattern`: without a scene, the frames' edges would be taken for one.
+    Its residuals alone are not whitened, and so give the correlation length.
     """
     grid, before = old.grid, old.reference
     change = safe_divide(sums["scene"], sums["coverage"])
@@ -72,8 +78,15 @@ def improved(
     periodic = grid.frame(grid.counts.clip(0, 1) * grid.spectrum(scene))
     left = (sums["squares"] - (change * jnp.sqrt(sums["coverage²"])) ** 2).clip(0)
     covered = safe_divide(sums["coverage²"], sums["coverage²"].max()).clip(UNSEEN)
-    taper = edge_taper(grid) * whitening(left / covered, totals.count)
     keep = partial(jnp.where, with_pattern)
+    misfit = spectral.power - power(spectral.scene) / totals.energy
+    length = keep(old.length, _correlation_length(misfit, grid))
+    # A taper that changed within a cell would add features of its own, which do not move.
+    white = whitening(left / covered, totals.count)
+    taper = edge_taper(grid) * grid.smoothed(white, length)
+    precision = edge_taper(grid) * white**2
+    # The level is that of the steady pixels, or the taper would print itself on the scene.
+    periodic -= jnp.average(periodic, grid.axes, precision, keepdims=True)
     start = before.replace(
         scene=grid.transform(taper * periodic) / totals.gain - spectral.scene / totals.energy,
         pattern=keep(before.pattern, 0),
@@ -92,12 +105,21 @@ def improved(
     return old.replace(
         reference=new,
         scene=(scene - grid.frame(traded)) / (1 + share),
-        matched=grid.frame(new.filter * new.scene),
+        precision=precision,
+        matched=taper * grid.frame(new.filter * new.scene),
         pattern=grid.frame(new.pattern),
         taper=taper,
         information=information,
         inflation=inflation,
+        length=length,
     ), share
+
+
+def _correlation_length(spectrum: Float[Array, "c ..."], grid: Grid) -> Float[Array, ""]:
+    """Return the deviation of the Gaussian that covers as many pixels as an autocorrelation."""
+    shares = safe_divide(spectrum.sum(0, keepdims=True), grid.total(spectrum))
+    pixels = grid.total(shares**2) * grid.counts.sum()
+    return pixels ** (1 / len(grid.shape)) / math.sqrt(math.pi)
 
 
 def _information(

@@ -30,6 +30,22 @@ def spots(rng, count):
     return np.exp(-((ROWS - places[:, 0]) ** 2 + (COLUMNS - places[:, 1]) ** 2) / 10)
 
 
+def blinking(seed, cells, width):
+    """Return cells that are on or off, beside one faint spot in an empty field, and their drift."""
+    rng = np.random.default_rng(seed)
+    drift = rng.uniform(-3, 3, (N, 2))
+
+    def spot(place, width):
+        rows, columns = (place + drift).T[..., None, None]
+        return np.exp(-((ROWS - rows) ** 2 + (COLUMNS - columns) ** 2) / (2 * width**2))
+
+    frames = spot([18, 12], 2) + rng.normal(0, 0.03, (N, *SHAPE))
+    for _ in range(cells):
+        on = rng.random((N, 1, 1)) < rng.uniform(0.1, 0.9)
+        frames += 3 * on * spot(rng.uniform(10, np.subtract(SHAPE, 10)), width)
+    return frames, drift
+
+
 def errors(offsets, drift):
     """Return them without the shift that is common to all frames."""
     found = np.asarray(offsets) - drift

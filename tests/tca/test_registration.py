@@ -15,6 +15,7 @@ from tests.tca.movies import (
     SHAPE,
     SIDE,
     N,
+    blinking,
     errors,
     filmed,
     movie,
@@ -127,6 +128,13 @@ def test_bright_cells_that_overlap_and_blink_are_components_and_set_no_shift(bri
     assert np.std(found.match.gain) < 0.15
     design = np.c_[found.match.factors, np.ones(N)]
     assert (design @ np.linalg.lstsq(design, activity)[0] - activity).std() < activity.std() / 8
+
+
+@pytest.mark.parametrize(("cells", "width"), [(1, 5), (3, 4), (6, 3)])
+def test_one_faint_spot_holds_a_field_of_cells_that_blink(cells, width):
+    for seed in range(4):
+        frames, drift = blinking([21, seed], cells, width)
+        assert errors(quietly(frames).match.offsets, drift).std() < 0.25
 
 
 @pytest.mark.parametrize("photons", [0.7, 10])
