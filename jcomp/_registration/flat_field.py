@@ -5,36 +5,35 @@ Bands that only add to the scene are noise at one frequency, which the noise spe
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.compiling import compiled, seldom
-from .._data import Samples
 from ..linalg import safe_divide
-from .frames import Layout, bin_width, binned, frames_of
+from .frames import Layout, bin_width, binned
 from .resampling import moved, window
 from .robust import Range
 from .shifts import Shifts
 from .wave import Wave
 
-_PILOT, _ENTRIES = 16, 2**16  # frames, and the pixels that are kept of each
+_ENTRIES = 2**16  # the pixels that are kept of each frame
 _LEFT = 0.2  # of a wave's variance. Registration leaves less of a lattice that moves.
-_FEWEST_CYCLES = 2  # in a frame. Wider bands hardly pull, and a large cell that blinks is as wide.
 
 
-def with_flat_field(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> Layout:
-    """Return a layout whose frames are divided by that gain, if a few of them show bands."""
+def with_flat_field(
+    layout: Layout, frames: Float[Array, "n c ..."], shifts: Shifts, ranges: Range
+) -> tuple[Layout, float]:
+    """Return a layout that divides by that gain if a few frames show bands, and their strength."""
     if len(layout.space) == 1:
-        return layout
-    chosen = shifts.some(_PILOT)
-    rows = jax.tree.map(lambda leaf: leaf[chosen], (shifts, ranges))
-    wave, found = _bands(samples.take(chosen, frames_of, layout), *rows)
-    return layout.replace(wave=wave) if found else layout
+        return layout, 0
+    wave, strength, stays = _bands(frames, shifts, ranges)
+    return layout.replace(wave=wave) if float(strength) and stays else layout, float(strength)
 
 
 @compiled
 @seldom
-def _bands(frames: Float[Array, "n c ..."], shifts: Shifts, ranges: Range) -> tuple[Wave, Array]:
+def _bands(
+    frames: Float[Array, "n c ..."], shifts: Shifts, ranges: Range
+) -> tuple[Wave, Array, Array]:
     """Fit the wave to the frames as they came, since the search's errors take up a part of it."""
     width = bin_width(frames.shape[2:], _ENTRIES)
 
@@ -51,7 +50,6 @@ def _bands(frames: Float[Array, "n c ..."], shifts: Shifts, ranges: Range) -> tu
     frames, registered, gains = jax.lax.map(one, (frames, shifts, ranges))
     mean, scene = frames.mean(0), safe_divide(registered.sum(0), gains.sum(0))
     wave = Wave.of(frames - mean[None], mean, len(frames))
-    stays = wave.variance_in(registered - gains * scene[None]) > _LEFT * wave.deviation**2
-    cycles = jnp.arccos(jnp.cos(wave.frequency)) * np.array(mean.shape, "f4") / (2 * np.pi)
-    found = (wave.deviation > 0) & stays & (jnp.linalg.norm(cycles) > _FEWEST_CYCLES)
-    return wave.replace(frequency=wave.frequency / width), found
+    left = wave.variance_in(registered - gains * scene[None])
+    strength, stays = wave.strength(scene, left), left > _LEFT * wave.deviation**2
+    return wave.replace(frequency=wave.frequency / width), strength, stays

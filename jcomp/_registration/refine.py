@@ -6,12 +6,14 @@ What is left to find is then small, and the search's own steps find it without b
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._data import Batch, Samples
 from ..linalg import safe_divide
+from .flat_field import with_flat_field
 from .fourier import Grid, once, power, scaled
 from .frames import Layout, binned, frames_of, one_pass, over_frames
 from .resampling import moved, phase_correction, window
@@ -23,7 +25,7 @@ from .template import LEAST_SHOWN, UNSEEN, Template, edge_taper, first_template,
 _MOST_PASSES = 16
 _TOLERANCE, _VISIBLE = 1e-3, 0.1  # pixels: a change worth a pass, and one worth a warning
 _SURE = 0.999  # the probability of the search's shift
-_PILOT = 9  # frames
+_PILOT = 16  # frames
 
 
 class Registered(NamedTuple):
@@ -40,6 +42,7 @@ class Registered(NamedTuple):
     converged: bool
     steps: int
     knots: int = 1  # of a warp; one is a shift
+    bands: float = 0  # their `Wave.strength`
 
     @property
     def base(self) -> Float[np.ndarray, "c ..."]:
@@ -60,7 +63,7 @@ def refine(
     grid, least = Grid(layout.space, layout.space), found.least_pattern_var
     # The search's gains are those of normalized frames.
     shifts = fitted = _centered(found.shifts, radius).replace(gain=np.ones_like(found.shifts.gain))
-    ranges = ranges.replace(limit=ranges.limit + _headroom(samples, layout, shifts, ranges))
+    layout, ranges, bands = _from_pilot(samples, layout, shifts, ranges)
     template = first_template(found.reference, coarse, layout.kept(len(shifts.gain)))
     # At its full contrast, a cell that lights up can match another. So a sure frame stays nearby.
     sure = shifts.probability * shifts.real > _SURE
@@ -90,6 +93,7 @@ def refine(
         log_likelihood=-(constant + layout.channels * grid.counts.sum() * shifts.noise) / 2,
         converged=shifts.settled(before, _VISIBLE),
         steps=number + 1,
+        bands=bands,
     )
 
 
@@ -128,10 +132,16 @@ def brightness(
     return gain.clip(0), level - gain.clip(0) * mean
 
 
-def _headroom(samples: Samples, layout: Layout, shifts: Shifts, ranges: Range) -> np.ndarray:
+def _from_pilot(
+    samples: Samples, layout: Layout, shifts: Shifts, ranges: Range
+) -> tuple[Layout, Range, float]:
+    """Return the layout and the ranges that a few frames call for, and the strength of bands."""
     chosen = shifts.some(_PILOT)
-    pilot = np.nan_to_num(samples.take(chosen, frames_of, layout) - ranges.center[chosen])
-    return headroom(pilot, shifts.offset[chosen].round().astype(int))[None]
+    frames = samples.take(chosen, frames_of, layout)
+    placed, within = jax.tree.map(lambda leaf: leaf[chosen], (shifts, ranges))
+    more = headroom(np.nan_to_num(frames - within.center), placed.offset.round().astype(int))
+    layout, bands = with_flat_field(layout, frames, placed, within)
+    return layout, ranges.replace(limit=ranges.limit + more[None]), bands
 
 
 def _e_step(

@@ -20,6 +20,8 @@ from . import fourier
 
 _PADDING = 2  # bins of the periodogram to a cycle, which is also the reach of a wave's main lobe
 _LONE = 2  # times the power at any other frequency
+_FEWEST_CYCLES = 2  # in a frame. Wider bands hardly pull, and a large cell that blinks is as wide.
+_LOCKED = 0.5  # of a scene's variance: more than a random, smooth one has in any wave
 _DARKEST = 0.2  # of the usual gain: a darker band is not brightened further, with its noise
 
 
@@ -43,6 +45,16 @@ class Wave(PyTree):
             deviation=lone * safe_sqrt((waves**2).sum() / (count * mean.size)),
             slope=safe_divide((product * changes).sum(), (product**2).sum()),
         )
+
+    def strength(self, scene: Float[Array, "..."], left: Any) -> Float[Array, ""]:
+        """Return the variance of bands over a scene's, given what registration `left` of the wave.
+
+        If it has locked on to them, it leaves nothing, but they are most of the scene.
+        """
+        turns = jnp.arccos(jnp.cos(self.frequency)) / (2 * math.pi)
+        narrow = jnp.linalg.norm(turns * np.array(scene.shape, "f4")) > _FEWEST_CYCLES
+        own, left = (safe_divide(x, scene.var()) for x in (self.variance_in(scene[None]), left))
+        return (narrow & (self.deviation > 0)) * jnp.maximum(left, own * (own > _LOCKED))
 
     def variance_in(self, images: Float[Array, "n ..."]) -> Float[Array, ""]:
         """Return how much some images vary at its frequency."""

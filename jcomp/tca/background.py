@@ -78,7 +78,7 @@ def with_background(
         stage = stage_of(old)
         learning = stage.lead == jnp.inf  # under tempering, all that is sharp looks still
         # Until the images are registered they show no motion, and a start's pattern has to stay.
-        held = (stage.heavy_tails == 0) * (pattern**2).mean()
+        held = (1 - stage.registered) * (pattern**2).mean()
         variance = learning * jnp.maximum(_variance(curvature, target, pattern, damping), held)
         scene = safe_divide(to_sensor(model.basis[..., -1].T), own)
 

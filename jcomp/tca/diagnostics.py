@@ -13,12 +13,12 @@ from .._base.checks import of_each_fit
 from .._base.pytree import PyTree, static
 from .._em import Record
 from .._poses import advice_on_piles
-from .bands import advice_on_bands
 from .inference import Match
 
 _FIXED_PATTERN, _DRAGGED = 3, 7  # times chance
 POOR = 10  # times the usual squared residual
 _AMBIGUOUS = 0.25
+_STRONG_BANDS = 0.05  # of the scene's variance
 _AGREEING = 3e-3  # nats a pixel
 
 
@@ -59,7 +59,7 @@ class Survey(PyTree):
         lingering: The fixed-pattern noise in the residuals: their squared mean at a sensor pixel,
             relative to chance.
         dragged: The dependence of the registered images on their shifts, relative to chance.
-        bands: The power of a plane wave that stands out in the fit, over the mean's.
+        bands: The variance of a plane wave whose phase differs between images, over the mean's.
         dropped: The mean posterior probability of poses that refinement ignored. It refines only
             the best pose in each of an image's two likeliest clusters.
         stops: Whether `tol` was above 0, so that the fit could converge.
@@ -131,6 +131,19 @@ def too_faint() -> Advice:
         "add images",
         code="faint",
     )
+
+
+def advice_on_bands(strength: Any) -> Iterator[Advice]:
+    """Name a wave that may be bands."""
+    if strength > _STRONG_BANDS:
+        yield Advice(
+            f"One wave, with {strength:.0%} of the scene's variance, changes its phase from image "
+            "to image. The data cannot tell whether it is part of the scene, or interference bands "
+            "that scroll over the movie. Bands take up two components, and can bias the shifts of "
+            "a fit that lacks them.",
+            "if it is bands, add 2 to the rank that the scene needs",
+            code="scrolling_bands",
+        )
 
 
 def _of_poses(survey: Survey) -> Iterator[Advice]:

@@ -257,7 +257,8 @@ def fit(
     watcher = _em.watcher(callback, checkpoint, model_of, informed)
     params, record = _em.run(algorithm, samples, schedule, watcher, resume)
     model = model_of(params | {"schedule": None})
-    info = informed(record).replace(survey=survey(samples, model, tol), candidates=candidates)
+    found = survey(samples, model, problem.moments.wave, tol)
+    info = informed(record).replace(survey=found, candidates=candidates)
     if not isinstance(images, Samples):  # a classifier speaks for all its classes
         checks.announce(info)
     return model, info

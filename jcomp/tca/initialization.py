@@ -149,14 +149,21 @@ def _first(
     mixture = from_images(problem, settings, reference[None], pattern, member)
     jitter = _JITTER * noise[:, -1] * _deviations(mixture)  # so that no two are alike
     mixture = mixture.replace(mean=mixture.mean + jitter)
-    if moments.wave is not None:
-        # The sharp start has none, in case the wave is the scene itself, as a grating is.
-        waves = moments.scale * moments.wave.loadings(mixture.mean[0] / moments.scale)
-        found = (restart % 2 == 1) & (moments.wave.deviation > 0)
-        random = noise[:, :2] * _deviations(mixture)[:, None]
-        mixture = mixture.replace(loadings=jnp.where(found, waves[None], random))
-        schedule = schedule.replace(given=2 * found.astype(jnp.int32))
-    return _completed(mixture, problem, noise, schedule)
+    params = _completed(mixture, problem, noise, schedule)
+    if moments.wave is None or problem.rank < 2 or not _only_shifts(problem.transforms):
+        return params
+    # The sharp start has no bands, in case the wave is the scene itself, as a grating is.
+    waves = moments.scale * moments.wave.loadings(mixture.mean[0] / moments.scale)
+    found, random = ~single & (moments.wave.deviation > 0), params["loadings"]
+    return params | {
+        "loadings": jnp.where(found, random.at[0, :2].set(waves), random),
+        "schedule": params["schedule"].replace(given=2 * found.astype(jnp.int32)),
+    }
+
+
+def _only_shifts(transforms: Transforms) -> bool:
+    """Tell whether the set only shifts images, so that a wave on the sensor is a latent one too."""
+    return transforms.every_shift or (transforms.radius is not None and transforms.frames is None)
 
 
 def continued(

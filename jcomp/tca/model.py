@@ -290,7 +290,7 @@ def restore(mixture: Mixture, standard: Standard) -> Mixture:
     loadings, nuisance = columns[:, :-1], mixture.nuisance
     if mixture.schedule is not None:
         # Those that take part before the images are registered would learn their shifts.
-        learning = _admitted(mixture) & (stage_of(mixture).heavy_tails > 0)
+        learning = _admitted(mixture) & stage_of(mixture).registered
         loadings = jnp.where(learning, loadings, mixture.loadings)
     if nuisance is not None:
         gain, level = jnp.unstack(standard.brightness, axis=1)

@@ -16,7 +16,7 @@ from .._em import OTHER_OPTIONS, Progress, check_progress
 from .._poses import Continuous, choose, laid_out
 from ..transforms import Transforms
 from ..transforms.maps import Affine
-from ..transforms.sets import check_set
+from ..transforms.sets import check_set, middle_of
 from .data import load_images
 from .deconvolution import matched, measured_spectra
 from .limits import check_working_size
@@ -135,7 +135,9 @@ def pose_problem(
     if method == "paper":
         moments = exact_moments(samples, mask)
     else:
-        with_wave = _can_show_bands(transforms) and rank >= 2 and clusters == 1 and not filtered
+        with_wave = (
+            len(transforms.shape) > 1 and bool(middle_of(transforms)) and not (still or filtered)
+        )
         moments = robust_moments(_for_start(samples, spectra), mask, background, with_wave)
     return samples, Problem(
         moments=_checked(moments),
@@ -196,12 +198,6 @@ def check_resume(resume: Progress, problem: Problem, steps: int) -> None:
         if not same or len(was.transforms) != len(problem.transforms):
             cause = "{resume} comes from other images or transformations."
             raise ValueError(Advice(cause, "{resume:use start instead}"))
-
-
-def _can_show_bands(transforms: Transforms) -> bool:
-    """Tell whether the set only shifts images, so that a wave on the sensor is a latent one too."""
-    shifts = transforms.every_shift or (transforms.radius is not None and transforms.frames is None)
-    return shifts and len(transforms.shape) > 1
 
 
 def _knots(knots: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:

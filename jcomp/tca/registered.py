@@ -14,8 +14,7 @@ from .._poses import choose, laid_out
 from .._registration.components import Pictures
 from .._registration.frames import Layout
 from .._registration.refine import Registered
-from .bands import advice_on_bands, band_power
-from .diagnostics import POOR, advice_on_images
+from .diagnostics import POOR, advice_on_bands, advice_on_images
 from .inference import Match
 from .model import SENSOR_SHARE, Model, Nuisance
 from .robust import DOFS, TAILS
@@ -105,12 +104,12 @@ def model_of(
     )
 
 
-def advice_on(found: Registered, model: Model, radius: int | None) -> Iterator[Advice]:
+def advice_on(found: Registered, radius: int | None) -> Iterator[Advice]:
     """Say what is amiss with frames that do share a scene."""
     shifts = found.shifts
     junk = shifts.junk >= 0.5
     yield from advice_on_images(junk, ~junk & (shifts.noise > POOR * np.median(shifts.noise)))
-    yield from advice_on_bands(band_power(jax.device_get(model), np))
+    yield from advice_on_bands(found.bands)
     if radius and (beyond := (~junk & (shifts.forgone > _FORGONE)).sum()):
         yield Advice(
             f"{beyond} of the {len(junk)} images would match the others better beyond the largest "

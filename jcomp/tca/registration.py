@@ -16,7 +16,6 @@ from .._base.advice import Advice
 from .._base.types import Data
 from .._data import Batch, Samples, as_block, load
 from .._registration import components, refine, search, warps
-from .._registration.flat_field import with_flat_field
 from .._registration.fourier import Grid
 from .._registration.frames import Layout
 from .._registration.halves import RingCorrelation
@@ -124,8 +123,7 @@ def register(
     ):
         found = warps.warped(samples, layout, coarse.shifts, ranges, radius, knots)
     if found is None or found.knots == 1:
-        even = with_flat_field(samples, layout, coarse.shifts, ranges)
-        found = refine.refine(samples, even, grid, coarse, ranges, limits)
+        found = refine.refine(samples, layout, grid, coarse, ranges, limits)
     result = _concluded(samples, layout, found, rank, radius, background)
     checks.issue(result.warnings)
     return result
@@ -201,5 +199,5 @@ def _concluded(
         after=after,
         candidates=candidates,
         steps=found.steps,
-        warnings=[too_faint()] if after.faint else list(advice_on(found, model, radius)),
+        warnings=[too_faint()] if after.faint else list(advice_on(found, radius)),
     )

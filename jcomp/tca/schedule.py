@@ -41,6 +41,11 @@ class Stage(PyTree):
     pooling: Any = 1e6
     even: Any = False
 
+    @property
+    def registered(self) -> Any:
+        """Whether the images are registered by now. The tails turn heavy only then."""
+        return self.heavy_tails > 0
+
 
 PLAIN = Stage()
 _ROBUST = Stage(leave_one_out=True, recenter=2, components=0.0, even=True)

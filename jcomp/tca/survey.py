@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 from .._base.compiling import compiled, seldom
 from .._data import Batch, Samples, first_rows
 from .._poses import crowding
+from .._registration.wave import Wave
 from ..linalg import matmul, safe_divide
 from ..transforms.sets import middle_of, middle_weights
-from .bands import band_power, periodograms
 from .data import weights_of
 from .diagnostics import POOR, Survey
 from .evidence import Evidence
@@ -22,7 +22,6 @@ from .model import (
     Model,
     alive,
     as_mixture,
-    cluster_of,
     cluster_sizes,
     latent_variances,
     pixel_variances,
@@ -36,23 +35,28 @@ _FEWEST = 8  # images, for anything that they share to be odd
 _MARGIN = 1.3**2  # over the energy of noise
 
 
-def survey(samples: Samples, model: Model | Mixture, tol: Any) -> Survey:
+def survey(samples: Samples, model: Model | Mixture, wave: Wave | None, tol: Any) -> Survey:
     """Match the fitted images in one pass, and draw conclusions."""
-    rows, sums = samples.collect_and_sum(_look, model, padded=True)
-    found, each = _conclude(model, rows, sums, tol)
+    rows, sums = samples.collect_and_sum(_look, model, wave, padded=True)
+    found, each = _conclude(model, rows, sums, wave, tol)
     return Survey(**found, **first_rows(each | {"match": rows["match"]}, samples.counted()))
 
 
 @seldom
-def _look(batch: Batch, model: Model | Mixture) -> tuple[dict[str, Any], dict[str, Array]]:
+def _look(
+    batch: Batch, model: Model | Mixture, wave: Wave | None
+) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return what is found of each image, and sums over those that are not junk."""
-    batch, model = jax.lax.stop_gradient((batch, model))
+    batch, model, wave = jax.lax.stop_gradient((batch, model, wave))
     (rows, pixels, changes), weights = summarize(batch, model, _of_each), weights_of(batch)
     counted = ((weights > 0) & (rows["match"].outlier < 0.5))[:, None]
     sums = {name: values.sum(0, where=counted) for name, values in pixels.items()}
     changes = jnp.where(counted, changes, 0)
     trends = matmul(rows["match"].offsets.T, changes)
     sums |= {"trends": trends, "change": changes.sum(0), "change²": (changes**2).sum()}
+    if wave is not None:
+        left = jnp.where(counted, pixels["residual"] + pixels["predicted"] - pixels["mean"], 0)
+        sums["wave"] = len(left) * wave.variance_in(left.reshape(-1, *model.transforms.shape))
     return rows | {"weights": weights}, sums
 
 
@@ -77,9 +81,7 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
         pixels |= {name: values, f"{name}²": values**2}
     pixels["image²"] = (residual + predicted) ** 2
     white = jnp.clip(residual * jax.lax.rsqrt(best.variance), -TAILS[1], TAILS[1])
-    shape = evidence.mixture.transforms.shape
-    pixels["colour"] = cosines(white, shape) ** 2
-    pixels["waves"] = jax.lax.collapse(periodograms(residual.reshape(-1, *shape), jnp), 1)
+    pixels["colour"] = cosines(white, evidence.mixture.transforms.shape) ** 2
 
     transforms, (gain, level) = (
         evidence.mixture.transforms,
@@ -93,7 +95,11 @@ def _of_each(evidence: Evidence) -> tuple[dict[str, Any], dict[str, Array], Arra
 @compiled
 @seldom
 def _conclude(
-    model: Model | Mixture, rows: dict[str, Any], sums: dict[str, Array], tol: Any
+    model: Model | Mixture,
+    rows: dict[str, Any],
+    sums: dict[str, Array],
+    wave: Wave | None,
+    tol: Any,
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the survey's fields: those of the whole fit, and those of each image."""
     mixture, match = as_mixture(jax.lax.stop_gradient(model)), rows["match"]
@@ -110,8 +116,12 @@ def _conclude(
     always = (stuck & (2 * sums["far"] > sums["count"])).sum()
     usual = jnp.exp(jnp.log(rows["misfit"].clip(1 / POOR)).mean(where=counted))
     members = jax.nn.one_hot(match.cluster, len(mixture), dtype=int) * counted[:, None]
-    largest = cluster_of(mixture, mixture.log_weights.argmax())
-    waves = sums["waves"].reshape(transforms.shape) / jnp.maximum(counted.sum(), 1)
+    bands = jnp.zeros_like(usual)
+    if wave is not None:
+        scene = mixture.mean[mixture.log_weights.argmax()][middle_of(transforms)] / mixture.scale
+        bands = jax.lax.stop_gradient(wave).strength(
+            scene, sums["wave"] / jnp.maximum(counted.sum(), 1)
+        )
     gain = None
     if mixture.background is not None:
         gain = (mixture.background**2).sum() / (2 * pixel_variances(mixture).mean())
@@ -124,7 +134,7 @@ def _conclude(
         "pinned": pinned * several,
         "lingering": safe_divide(sums["residual"] ** 2, sums["residual²"]).mean() * several,
         "dragged": dragged * several,
-        "bands": band_power(largest, jnp, waves) * movable,
+        "bands": bands * several,
         "dropped": jnp.nan_to_num(rows["dropped"].mean(where=counted)),
         "stops": jnp.asarray(tol) > 0,
         "background_gain": gain,
