@@ -33,6 +33,7 @@ class Pictures(NamedTuple):
     variance: Float[np.ndarray, "c ..."]
     before: Float[np.ndarray, "2 c ..."]
     after: Float[np.ndarray, "2 c ..."]
+    shuffled: Float[np.ndarray, "2 c ..."]  # of halves that are drawn at random, as registered
 
 
 def components(
@@ -125,8 +126,9 @@ def pictures(
 ) -> Pictures:
     """Regress each pixel of the registered frames on their scores, in one pass."""
     shifts, real = found.shifts, found.shifts.real
-    later = (2 * np.cumsum(real) - real > real.sum()).astype(np.float32)
-    design = np.c_[scores, shifts.gain * (1 - later), shifts.gain * later]
+    order, rank = np.random.default_rng(0).permutation(len(real)), scores.shape[1]
+    later, drawn = _second_half(real), _second_half(real[order])[np.argsort(order)]
+    design = np.c_[scores, shifts.gain[:, None] * np.c_[1 - drawn, drawn, 1 - later, later]]
     halves = np.c_[1 - later, later] * real[:, None]
     rows = found.displacements, found.ranges, found.level, design, shifts.weight, halves
     scene = np.pad(found.scene, [(0, 0), *zip(margins, margins, strict=True)], "edge")
@@ -140,8 +142,10 @@ def pictures(
 
     cross, squares = sums["cross"], np.broadcast_to(sums["squares"], sums["cross"].shape)
     change = ratio(cross[-2:].sum(0), squares[-2:].sum(0))
-    loadings = cross[:-2] / (squares[:-2] + shifts.weight.mean())
-    left = (sums["residual"] - change * cross[-2:].sum(0) - (loadings * cross[:-2]).sum(0)).clip(0)
+    loadings = cross[:rank] / (squares[:rank] + shifts.weight.mean())
+    left = (sums["residual"] - change * cross[-2:].sum(0) - (loadings * cross[:rank]).sum(0)).clip(
+        0
+    )
     count = np.broadcast_to(sums["count"], left.shape)
     axes = tuple(range(1, scene.ndim))
     usual = ratio(*(x.sum(axes, keepdims=True) for x in (left, count)))
@@ -149,13 +153,19 @@ def pictures(
     middle = tuple(
         slice(margin, margin + size) for margin, size in zip(margins, layout.space, strict=True)
     )
+    means = (scene + ratio(cross[rank:], squares[rank:]))[:, :, *middle]
     return Pictures(
         scene=scene + change,
         loadings=loadings,
         variance=(left + _PRIOR_FRAMES * usual) / (count + _PRIOR_FRAMES) + unknown,
         before=ratio(sums["before"], sums["measured"]),
-        after=(scene + ratio(cross[-2:], squares[-2:]))[:, :, *middle],
+        after=means[2:],
+        shuffled=means[:2],
     )
+
+
+def _second_half(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    return (2 * np.cumsum(weights) - weights > weights.sum()).astype(np.float32)
 
 
 def _sums(

@@ -136,9 +136,12 @@ class Prior(PyTree):
         for axis, lags in enumerate(grid.lags):
             away = (origin[axis] + lags - self.center[axis]) / self.spread[axis]
             outside = abs(origin[axis] + lags - self.middle[axis]) - self.radius[axis]
-            barred = (outside > grid.cell[axis] / 2) | (abs(lags) > reach)
-            log_prior = jax.nn.log_softmax(-(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF))
-            found.append(jnp.where(barred, -1e30, log_prior))
+            log_prior = jnp.where(
+                abs(lags) > reach, -1e30, -(_DOF + 1) / 2 * jnp.log1p(away**2 / _DOF)
+            )
+            found.append(
+                jnp.where(outside > grid.cell[axis] / 2, -1e30, jax.nn.log_softmax(log_prior))
+            )
         return once(found)
 
 

@@ -185,7 +185,7 @@ def _concluded(
 
     count, spatial = shifts.real.sum(), tuple(range(1, len(layout.space) + 1))
     log_poses = math.sqrt(found.knots) * np.log(2 * reach + 1).sum()
-    after = RingCorrelation.of(pictures.after, count, log_poses, spatial)
+    after = RingCorrelation.of(pictures.after, count, log_poses, spatial, pictures.shuffled)
     measured = np.average(found.ranges.center, 0, shifts.real) + found.pattern
     means = np.array([pictures.before.mean(0) + measured, pictures.after.mean(0) + found.base])
     model = model_of(found, layout, pictures, radii, background)
