@@ -24,7 +24,6 @@ from .template import LEAST_SHOWN, UNSEEN, Template, edge_taper, first_template,
 
 _MOST_PASSES = 16
 _TOLERANCE, _VISIBLE = 1e-3, 0.1  # pixels: a change worth a pass, and one worth a warning
-_SURE = 0.999  # the probability of the search's shift
 _PILOT = 16  # frames
 
 
@@ -65,9 +64,8 @@ def refine(
     shifts = fitted = _centered(found.shifts, radius).replace(gain=np.ones_like(found.shifts.gain))
     layout, ranges, bands = _from_pilot(samples, layout, shifts, ranges)
     template = first_template(found.reference, coarse, layout.kept(len(shifts.gain)))
-    # At its full contrast, a cell that lights up can match another. So a sure frame stays nearby.
-    sure = shifts.probability * shifts.real > _SURE
-    reach = np.where(sure, coarse.cell.max() + 3 * shifts.variance.max(1) ** 0.5, np.inf)
+    # At its full contrast, a cell that lights up can match another. So a frame stays nearby.
+    reach = coarse.cell.max() + 3 * shifts.variance.max(1) ** 0.5
     for number in range(_MOST_PASSES):
         rows = shifts, fitted, ranges, reach
         given = layout, template, Prior.of(shifts, radius)
