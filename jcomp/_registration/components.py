@@ -143,9 +143,8 @@ def pictures(
     cross, squares = sums["cross"], np.broadcast_to(sums["squares"], sums["cross"].shape)
     change = ratio(cross[-2:].sum(0), squares[-2:].sum(0))
     loadings = cross[:rank] / (squares[:rank] + shifts.weight.mean())
-    left = (sums["residual"] - change * cross[-2:].sum(0) - (loadings * cross[:rank]).sum(0)).clip(
-        0
-    )
+    explained = change * cross[-2:].sum(0) + (loadings * cross[:rank]).sum(0)
+    left = (sums["residual"] - explained).clip(0)
     count = np.broadcast_to(sums["count"], left.shape)
     axes = tuple(range(1, scene.ndim))
     usual = ratio(*(x.sum(axes, keepdims=True) for x in (left, count)))

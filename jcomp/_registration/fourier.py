@@ -126,9 +126,8 @@ class Grid(NamedTuple):
             phases *= self._doubled if axis == len(self.shape) - 1 else 1
             both = jnp.stack([phases, 1j * wave * phases], 1)
             cross = jnp.moveaxis(matmul(cross.reshape(-1, len(wave)), both), 1, 0)
-        sums = (
-            cross.real.ravel()
-        )  # one bit of the index for each axis: whether it is differentiated
+        # The index has one bit for each axis, which says whether it is differentiated.
+        sums = cross.real.ravel()
         return sums[0], sums[2 ** np.arange(len(self.shape))[::-1]]
 
     def total(self, values: Float[Array, "c ..."]) -> Float[Array, ""]:

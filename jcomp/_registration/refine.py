@@ -98,9 +98,8 @@ def refine(
 def _centered(shifts: Shifts, radius: Float[np.ndarray, " d"]) -> Shifts:
     """Make the shifts average to zero, as far as the radius allows."""
     prior = Prior.of(shifts, radius)
-    spare = (radius - abs(shifts.offset - prior.middle)[shifts.junk < 0.5].max(0, initial=0)).clip(
-        0
-    )
+    used = abs(shifts.offset - prior.middle)[shifts.junk < 0.5].max(0, initial=0)
+    spare = (radius - used).clip(0)
     center = prior.center.clip(prior.middle - spare, prior.middle + spare)
     return shifts.replace(offset=(shifts.offset - center).clip(-radius, radius))
 

@@ -197,6 +197,18 @@ def test_noise_of_any_colour_is_called_faint_and_gains_no_correlation(width):
     assert found.after.resolution == np.inf
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_cells_whose_activity_changes_slowly_are_not_called_faint(seed):
+    frames, drift, rng = movie([22, seed], noise=0.5)
+    cells = np.pad(spots(rng, 8), [(0, 0), (30, 30), (26, 26)])
+    activity = 25 * np.exp(-(((np.arange(N) - rng.uniform(0, N, (8, 1))) / 6) ** 2))
+    for cell, amounts in zip(cells, activity, strict=True):
+        frames += amounts[:, None, None] * filmed(cell, drift)
+    found = tca.register(frames)
+    assert codes(found) == []
+    assert errors(found.match.offsets, drift).std() < 0.15
+
+
 def test_junk_and_shifts_beyond_the_radius_are_named():
     frames, drift, _ = movie(7)
     frames[12] = 0
