@@ -54,9 +54,8 @@ def gains(model: Model, params: Params, rows: Rows, statistics: dict) -> Float[A
     strengths, grid = _strengths(params), model._grid
     levels = priors.levels_of(_curvature(params, statistics)[1])
     occam = len(params.basis) * priors.evidence(levels, strengths, grid)[1]
-    roughness = (params.basis * priors.times_precision(params.basis, strengths, grid)).sum(
-        (0, 1)
-    ) / 2
+    pulled = priors.times_precision(params.basis, strengths, grid)
+    roughness = (params.basis * pulled).sum((0, 1)) / 2
     return (rows.responsibility[..., None] * each).sum((0, 1)) - (roughness + occam)[rows.known :]
 
 
@@ -104,9 +103,9 @@ def propose(
     target = target.at[..., 0].add(jnp.clip(level, -0.5, 0.5)[:, None])
 
     loadings = target[..., known:]
-    rough = priors.penalties(target, grid)
-    cross = einsum("cmk,cmj->ckj", loadings, (rough * strengths.T[:, None, None]).sum(0))
-    energy = einsum("tck,jt->ckj", (loadings[None] * rough[..., known:]).sum(2), strengths)
+    rough = [(loadings * term[..., known:]).sum(1) for term in priors.penalties(target, grid)]
+    cross = einsum("cmk,cmj->ckj", loadings, priors.times_precision(target, strengths, grid))
+    energy = einsum("tck,jt->ckj", jnp.stack(rough), strengths)
     expansion = expansion_step(
         rows,
         cross + einsum("cmk,cmj->ckj", loadings, spread * target),

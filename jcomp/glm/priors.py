@@ -7,6 +7,7 @@ has one more, on its part that is odd about the center: by Friedel's law, an int
 """
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -32,7 +33,7 @@ def first_strengths(grid: Grid) -> np.ndarray:
     return np.array([0.01] + [0.1, 0.1] * len(grid.shape) + [_FRIEDEL] * grid.friedel)
 
 
-def penalties(images: Float[Array, "c m j"], grid: Grid) -> Float[Array, "t c m j"]:
+def penalties(images: Float[Array, "c m j"], grid: Grid) -> list[Float[Array, "c m j"]]:
     """Multiply by each penalty's matrix. The level of the first column, the intercept, is free."""
     shaped = images.reshape(len(images), *grid.shape, images.shape[-1])
     level = images.mean(1, keepdims=True) * (jnp.arange(images.shape[-1]) == 0)[None, None]
@@ -41,14 +42,15 @@ def penalties(images: Float[Array, "c m j"], grid: Grid) -> Float[Array, "t c m 
         terms += [once := _laplacian(shaped, axis), _laplacian(once, axis)]
     if grid.friedel:
         terms.append((images - images[:, ::-1]) / 2)
-    return jnp.stack([term.reshape(images.shape) for term in terms])
+    return [term.reshape(images.shape) for term in terms]
 
 
 def times_precision(
     images: Float[Array, "c m j"], strengths: Float[Array, "j t"], grid: Grid
 ) -> Float[Array, "c m j"]:
-    """Multiply by the precision."""
-    return (penalties(images, grid) * strengths.T[:, None, None]).sum(0)
+    """Multiply by the precision. A sum over a stack of the terms takes XLA ten times as long."""
+    pairs = zip(penalties(images, grid), strengths.T, strict=True)
+    return reduce(jnp.add, (term * strength[None, None] for term, strength in pairs))
 
 
 def spectra(grid: Grid, dtype: np.dtype) -> Float[Array, "t m"]:
@@ -87,7 +89,7 @@ def relearned(
     grid: Grid,
 ) -> Float[Array, "j t"]:
     """Return the strengths after one step of MacKay's rule."""
-    energies = (images[None] * penalties(images, grid)).sum(2).mean(1).T
+    energies = jnp.stack([(images * term).sum(1).mean(0) for term in penalties(images, grid)], 1)
     best = mackay_step(strengths, evidence(levels, strengths, grid)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
 

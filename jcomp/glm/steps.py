@@ -66,7 +66,9 @@ def attempt(samples: Samples, model: Model, state: State, lead: Any = None) -> T
     """Try the proposed step, in one pass over the counts."""
     params, rows, history = _tried(model, state)
     lead = np.array(np.inf, samples.dtype) if lead is None else lead
-    rows, sums = samples.collect_and_sum(expect, model, params, ByRow(rows=rows), lead, padded=True)
+    # The E-step reads no levels. Without them, a start and the steps after it share one program.
+    given = model, params.replace(levels=None), ByRow(rows=rows), lead
+    rows, sums = samples.collect_and_sum(expect, *given, padded=True)
     return Trial(params=params, rows=rows, sums=sums, history=history)
 
 
