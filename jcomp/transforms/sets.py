@@ -76,8 +76,7 @@ class Transforms(PyTree):
                 f"The latent image must have shape {self.latent_shape}, not {latent.shape}."
             )
         chosen = jnp.arange(len(self)) if index is None else jnp.asarray(index)
-        images = self._select(chosen.ravel()).gather(latent.reshape(-1, 1))
-        return images.reshape(*chosen.shape, *self.shape)
+        return _applied(self, latent, chosen)
 
     def adjoint(self, images: ArrayLike, index: ArrayLike | None = None) -> Float[Array, "..."]:
         """Return Σ_l Γ_lᵀ images[l], the transpose of `apply` with the same `index`."""
@@ -85,8 +84,7 @@ class Transforms(PyTree):
         chosen = jnp.arange(len(self)) if index is None else jnp.asarray(index)
         if images.shape != (expected := (*chosen.shape, *self.shape)):
             raise ValueError(f"The images must have shape {expected}, not {images.shape}.")
-        table = self._select(chosen.ravel())
-        return table.scatter(images.reshape(chosen.size, -1, 1)).reshape(self.latent_shape)
+        return _adjoint(self, images, chosen)
 
     @property
     def _chained(self) -> bool:
@@ -179,6 +177,18 @@ def check_crop(transforms: Transforms) -> None:
         shape, latent = transforms.shape, transforms.latent_shape
         cause = f"The latent image, of shape {latent}, does not hold one of shape {shape}."
         raise ValueError(Advice(cause, "leave out {crop}"))
+
+
+@compiled
+def _applied(transforms: Transforms, latent: Array, chosen: Array) -> Array:
+    images = transforms._select(chosen.ravel()).gather(latent.reshape(-1, 1))
+    return images.reshape(*chosen.shape, *transforms.shape)
+
+
+@compiled
+def _adjoint(transforms: Transforms, images: Array, chosen: Array) -> Array:
+    table = transforms._select(chosen.ravel())
+    return table.scatter(images.reshape(chosen.size, -1, 1)).reshape(transforms.latent_shape)
 
 
 def _as_float(values: Any) -> Float[Array, "..."]:
