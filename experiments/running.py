@@ -1,5 +1,6 @@
 """Running the experiments that a command names, in two processes where that is faster."""
 
+import gc
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import as_completed
@@ -13,6 +14,7 @@ from .registry import EXPERIMENTS, Experiment
 from .results import Result, write
 
 _PROCESSES = 2  # the XFEL experiment takes as long as the other three together
+_ALLOCATIONS = 100_000  # between garbage collections, since tracing makes many small objects
 Finished = tuple[str, Result, float]  # an experiment's name, its result and its seconds
 
 
@@ -37,7 +39,9 @@ def run_all(chosen: Mapping[str, Experiment], context: Context, out: Path) -> It
         return
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
     limits["PJRT_NPROC"] = str(threads)  # XLA's
-    pool = loky.ProcessPoolExecutor(_PROCESSES, env=limits)
+    pool = loky.ProcessPoolExecutor(
+        _PROCESSES, initializer=gc.set_threshold, initargs=(_ALLOCATIONS,), env=limits
+    )
     longest_first = [name for name in reversed(EXPERIMENTS) if name in chosen]
     try:
         jobs = [pool.submit(run_one, name, chosen[name], context, out) for name in longest_first]
