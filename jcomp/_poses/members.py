@@ -44,8 +44,8 @@ def squared_distances(transforms: Transforms, member: Int[Array, ""]) -> Float[A
     if not isinstance(maps, Affine):
         lags = math.prod(2 * r + 1 for r in transforms.radius or ())
         offsets, frames = offsets_and_angles(transforms)[0], jnp.arange(len(transforms)) // lags
-        squares = ((offsets - offsets[member][None]) ** 2).sum(1)
-        return size**2 * (frames != frames[member]) + squares
+        apart = ((offsets - offsets[member][None]) ** 2).sum(1)
+        return size**2 * (frames != frames[member]) + apart
     matrices, moves = (x - x[member][None] for x in (maps.matrices, maps.translations))
     if transforms.boundary == "wrap":
         periods = jnp.array(transforms.latent_shape)[None]
