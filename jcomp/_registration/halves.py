@@ -47,17 +47,16 @@ class RingCorrelation:
         overstate it if the scene changes slowly, as active cells do.
         """
         axes = tuple(axis + 1 for axis in axes or range(halves.ndim - 1))
-        means = np.concatenate([halves, halves if shuffled is None else shuffled])
+        means = halves if shuffled is None else np.concatenate([halves, shuffled])
         centered = np.nan_to_num(means - np.nanmean(means, axes, float, keepdims=True))
         centered /= max(abs(centered).max(), np.finfo(float).tiny)
         spectra = scipy.fft.dctn(centered, axes=axes, norm="ortho")
         sizes = [size if axis in axes else 1 for axis, size in enumerate(halves.shape)][1:]
         waves = np.ix_(*(np.arange(size) / (2 * size) for size in sizes))
-        radius = np.broadcast_to(
-            np.sqrt(reduce(np.add, (wave**2 for wave in waves))), means.shape[1:]
-        )
+        squares = reduce(np.add, (wave**2 for wave in waves))
+        radius = np.broadcast_to(np.sqrt(squares), halves.shape[1:])
         inside = (radius > 0) & (radius < 0.5)
-        radius, (first, second, *others) = radius[inside], spectra[:, inside]
+        radius, spectra = radius[inside], spectra[:, inside]
         ordered = np.sort(radius)
         edges = [0]
         for place in np.searchsorted(ordered, np.arange(1, _RINGS) / (2 * _RINGS)):
@@ -68,13 +67,13 @@ class RingCorrelation:
         def mean(values: np.ndarray) -> np.ndarray:
             return np.bincount(rings, values, 1) / members
 
-        def noise_of(difference: np.ndarray) -> np.ndarray:
-            powers = mean(difference**2) / 4
+        def noise_of(pair: np.ndarray) -> np.ndarray:
+            powers = mean((pair[0] - pair[1]) ** 2) / 4
             return powers + _LEAKED * powers.mean() + 1e-20
 
-        shared, noise = mean(first * second), noise_of(first - second)
+        shared, noise = mean(spectra[0] * spectra[1]), noise_of(spectra[:2])
         gains = (shared / (shared.clip(0) + noise)).clip(0)  # of the whole mean's Wiener filter
-        signal = float((members * gains * shared / noise_of(np.subtract(*others))).sum() / count)
+        signal = float((members * gains * shared / noise_of(spectra[-2:])).sum() / count)
         luck = math.sqrt(2 * log_poses)
         chance = _MARGIN * (luck + math.sqrt((members * gains**2).sum() / count)) ** 2 * (luck > 0)
         shared = np.minimum(shared, shared * max(1 - chance / max(signal, 1e-30), 0))

@@ -103,9 +103,8 @@ def propose(
     target = target.at[..., 0].add(jnp.clip(level, -0.5, 0.5)[:, None])
 
     loadings = target[..., known:]
-    rough = [(loadings * term[..., known:]).sum(1) for term in priors.penalties(target, grid)]
     cross = einsum("cmk,cmj->ckj", loadings, priors.times_precision(target, strengths, grid))
-    energy = einsum("tck,jt->ckj", jnp.stack(rough), strengths)
+    energy = einsum("tck,jt->ckj", priors.energies_of(target, grid)[..., known:], strengths)
     expansion = expansion_step(
         rows,
         cross + einsum("cmk,cmj->ckj", loadings, spread * target),

@@ -33,7 +33,7 @@ def first_strengths(grid: Grid) -> np.ndarray:
     return np.array([0.01] + [0.1, 0.1] * len(grid.shape) + [_FRIEDEL] * grid.friedel)
 
 
-def penalties(images: Float[Array, "c m j"], grid: Grid) -> list[Float[Array, "c m j"]]:
+def _penalties(images: Float[Array, "c m j"], grid: Grid) -> list[Float[Array, "c m j"]]:
     """Multiply by each penalty's matrix. The level of the first column, the intercept, is free."""
     shaped = images.reshape(len(images), *grid.shape, images.shape[-1])
     level = images.mean(1, keepdims=True) * (jnp.arange(images.shape[-1]) == 0)[None, None]
@@ -49,8 +49,13 @@ def times_precision(
     images: Float[Array, "c m j"], strengths: Float[Array, "j t"], grid: Grid
 ) -> Float[Array, "c m j"]:
     """Multiply by the precision. A sum over a stack of the terms takes XLA ten times as long."""
-    pairs = zip(penalties(images, grid), strengths.T, strict=True)
+    pairs = zip(_penalties(images, grid), strengths.T, strict=True)
     return reduce(jnp.add, (term * strength[None, None] for term, strength in pairs))
+
+
+def energies_of(images: Float[Array, "c m j"], grid: Grid) -> Float[Array, "t c j"]:
+    """Return each penalty's quadratic form of each image."""
+    return jnp.stack([(images * term).sum(1) for term in _penalties(images, grid)])
 
 
 def spectra(grid: Grid, dtype: np.dtype) -> Float[Array, "t m"]:
@@ -89,7 +94,7 @@ def relearned(
     grid: Grid,
 ) -> Float[Array, "j t"]:
     """Return the strengths after one step of MacKay's rule."""
-    energies = jnp.stack([(images * term).sum(1).mean(0) for term in penalties(images, grid)], 1)
+    energies = energies_of(images, grid).mean(1).T
     best = mackay_step(strengths, evidence(levels, strengths, grid)[0], energies)
     return jnp.clip(best, _WEAKEST, _STRONGEST)
 
