@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jcomp import linalg
+from jcomp._base.control import repeat
 from tests.common import assert_close, assert_finite, tolerance
 
 
@@ -97,6 +98,28 @@ def test_lanczos_derivatives_equal_those_of_eigh_to_second_order(x64):
         return jax.jit(lambda t: jax.jvp(jax.grad(function), (t,), (1.0,)))(0.0)
 
     np.testing.assert_allclose(derivatives(ours), derivatives(lapack), rtol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["eigh", "right_singular", "lanczos"])
+def test_the_backward_pass_keeps_eigenvectors_whose_sign_a_second_solve_could_flip(solver):
+    matrix, _ = with_spectrum(np.r_[9, np.linspace(2, 0, 299)], np.float32)
+    vectors = {
+        "eigh": lambda matrix: linalg.eigh(matrix)[1],
+        "right_singular": lambda matrix: linalg.right_singular(matrix)[1],
+        "lanczos": lambda matrix: top(matrix, 1, 1e-4).vectors,
+    }[solver]
+
+    def loss(start):
+        def step(vector, _):
+            return vectors(matrix + jnp.outer(vector, vector))[:, 0]
+
+        return (repeat(step, start, np.arange(2)) ** 4).sum()
+
+    def solves(function):
+        program = jax.jit(function).lower(matrix[0]).compile().as_text()
+        return program.count('custom_call_target="lapack')
+
+    assert solves(jax.grad(loss)) == solves(loss) > 0
 
 
 def test_projector_has_the_right_derivative_at_a_tie_where_eigh_has_nan():

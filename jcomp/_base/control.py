@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool
 
 from .pytree import is_traced
@@ -77,6 +78,19 @@ def where(condition: Any, chosen: State, otherwise: State) -> State:
     return jax.tree.map(pick, chosen, otherwise)
 
 
+def rematerialized(function: Callable) -> Callable:
+    """Make the backward pass recompute the function's arrays, except those that are `saved`."""
+    return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names("saved"))
+
+
+def saved(results: State) -> State:
+    """Keep results for the backward pass, if a recomputation need not reproduce them.
+
+    It rounds differently, which is enough to flip an eigenvector's sign, and with it the gradient.
+    """
+    return jax.tree.map(lambda leaf: checkpoint_name(leaf, "saved"), results)
+
+
 def repeat(
     step: Callable[[State, Any], State], state: State, plans: Any, *, for_derivatives: int = 0
 ) -> State:
@@ -85,7 +99,7 @@ def repeat(
     The first `for_derivatives` rows only give the state its derivatives, so Python skips them.
     """
     if is_traced(state):
-        return scan(jax.checkpoint(lambda s, plan: (step(s, plan), None)), state, plans)[0]
+        return scan(rematerialized(lambda s, plan: (step(s, plan), None)), state, plans)[0]
     for row in range(for_derivatives, len(jax.tree.leaves(plans)[0])):
         state = step(state, jax.tree.map(lambda column, row=row: column[row], plans))
     return state
@@ -143,7 +157,7 @@ def join_and_sum(function: Callable[[Any], tuple[Any, Any]], chunks: Any) -> tup
     first = jax.tree.map(lambda leaf: leaf[0], chunks)
     if len(jax.tree.leaves(chunks)[0]) == 1:
         return function(first)
-    function = jax.checkpoint(function)
+    function = rematerialized(function)
 
     def add(total: Any, chunk: Any) -> tuple[Any, Any]:
         rows, terms = function(chunk)

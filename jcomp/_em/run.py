@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from .._base import checks
 from .._base.advice import Advice
 from .._base.compiling import compiled
-from .._base.control import scan, updated_if, where, while_loop
+from .._base.control import rematerialized, scan, updated_if, where, while_loop
 from .._base.pytree import PyTree, is_traced, static, under_jit
 from .._base.types import Scalar
 from .._data import Samples
@@ -265,7 +265,7 @@ def _traced_steps(
         going = unfinished(new) | algorithm.turned_down(better)
         return new._replace(params=where(going, better, state.params))
 
-    @jax.checkpoint
+    @rematerialized
     def unrolled(state: _LoopState, _: None) -> tuple[_LoopState, Array]:
         state = updated_if(unfinished(state), advance, state)
         return state, state.measures

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._base.control import scan, unless_idle, where
+from .._base.control import rematerialized, scan, unless_idle, where
 from .._base.pytree import PyTree, static
 from .._counts import Counts
 from ..linalg import matmul
@@ -181,7 +181,7 @@ class Elbo(PyTree, abc.ABC):
             rows, target = where(better, (moved, onward), (rows, target))
             return rows.replace(step_size=step_size), target
 
-        @jax.checkpoint
+        @rematerialized
         def unless_done(pair: tuple[Rows, Rows], number: Array) -> tuple[tuple[Rows, Rows], None]:
             going = pair[0].step_size.any()
             return unless_idle(going, lambda: step(*pair, number), lambda: pair), None

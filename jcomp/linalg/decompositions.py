@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
+from .._base.control import saved
 from .elementary import matmul
 
 # One matrix at a time: batched LAPACK calls can deadlock (see spd.py).
@@ -37,7 +38,7 @@ def eigh(matrix: Float[Array, "k k"]) -> tuple[Float[Array, " k"], Float[Array, 
 
 @eigh.defjvp
 def _eigh_jvp(primals: tuple, tangents: tuple) -> tuple:
-    values, vectors = eigh(*primals)
+    values, vectors = saved(eigh(*primals))
     change = matmul(vectors.T, matmul(tangents[0], vectors))
     return (values, vectors), eigen_tangents(values, vectors, (change + change.T) / 2)
 
@@ -51,6 +52,6 @@ def right_singular(tall: Float[Array, "p k"]) -> tuple[Float[Array, " k"], Float
 
 @right_singular.defjvp
 def _right_singular_jvp(primals: tuple, tangents: tuple) -> tuple:
-    values, vectors = right_singular(*primals)
+    values, vectors = saved(right_singular(*primals))
     half = matmul(matmul(primals[0], vectors).T, matmul(tangents[0], vectors))
     return (values, vectors), eigen_tangents(values, vectors, half + half.T)

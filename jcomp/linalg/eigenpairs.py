@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._base.compiling import compiled
-from .._base.control import if_needed, loop
+from .._base.control import if_needed, loop, saved
 from .._base.pytree import PyTree
 from .decompositions import eigen_tangents
 from .elementary import matmul
@@ -111,7 +111,7 @@ def _merged(pairs: Eigenpairs, locked: Any, rest: Eigenpairs, goal: Goal) -> tup
 def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple:
     """Differentiate A v = λ v, and not the iterations that solved it."""
     operator, _, goal = primals
-    pairs, floor = _solve(*primals), goal.floor
+    pairs, floor = saved(_solve(*primals)), goal.floor
     values, vectors = pairs.values[: goal.rank], pairs.vectors[:, : goal.rank]
     _, change = jax.jvp(lambda moved: moved(vectors), (operator,), (tangents[0],))
     inside = matmul(vectors.T, change)

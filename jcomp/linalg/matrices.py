@@ -10,7 +10,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCSR
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from .._base.control import scan
+from .._base.control import rematerialized, scan
 from .._base.pytree import PyTree, static
 from .._base.sizes import chunk_entries, in_chunks
 from .elementary import matmul
@@ -236,7 +236,7 @@ def _at_once(compressed: tuple, block: Float[Array, "m k"]) -> Float[Array, "n k
 def _in_pieces(compressed: tuple, block: Float[Array, "m k"]) -> Float[Array, "n k"]:
     (values, columns, pointers), k = compressed, block.shape[1]
 
-    @jax.checkpoint
+    @rematerialized
     def add(total: Array, piece: list) -> tuple[Array, None]:
         values, rows, columns = piece
         return total.at[rows].add(values[:, None] * block[columns]), None
