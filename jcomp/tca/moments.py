@@ -186,8 +186,8 @@ def _follows_edges(mean: Array, changes: Array, shape: tuple[int, ...]) -> Float
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     slopes: Any = (jnp.gradient(mean.reshape(shape), axis=axis) for axis in axes)
     edges = sum((jnp.ravel(slope) ** 2 for slope in slopes), jnp.zeros_like(mean))
-    first, second = (x - x.mean() for x in jax.lax.stop_gradient((edges, (changes**2).mean(0))))
-    return safe_divide((first * second).sum(), jnp.sqrt((first**2).sum() * (second**2).sum()))
+    first, second = (x - x.mean() for x in (edges, (changes**2).mean(0)))
+    return safe_divide((first * second).sum(), safe_sqrt((first**2).sum() * (second**2).sum()))
 
 
 def _scale(deviations: Array, count: Array, center: Array) -> Float[Array, ""]:
