@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from .._base.compiling import compiled
 from .._base.pytree import PyTree, static
 from ..linalg import safe_divide
-from .fourier import Grid, power
+from .fourier import Grid, power, scaled
 from .reference import Reference, Sums, Totals, blank, expansion, maximized
 from .resampling import window
 from .robust import whitening
@@ -83,12 +83,14 @@ def improved(
     length = keep(old.length, _correlation_length(misfit, grid))
     # A taper that changed within a cell would add features of its own, which do not move.
     white = whitening(left / covered, totals.count)
-    taper = edge_taper(grid) * grid.smoothed(white, length)
+    inner = grid.smoothed(white, length)
+    taper = edge_taper(grid) * inner
     precision = edge_taper(grid) * white**2
     # The level is that of the steady pixels, or the taper would print itself on the scene.
     periodic -= jnp.average(periodic, grid.axes, precision, keepdims=True)
+    tapered = _tapered_at_edges(inner * periodic, before.noise, grid)
     start = before.replace(
-        scene=grid.transform(taper * periodic) / totals.gain - spectral.scene / totals.energy,
+        scene=tapered / totals.gain - spectral.scene / totals.energy,
         pattern=keep(before.pattern, 0),
         pattern_var=keep(before.pattern_var, 0),
     )
@@ -115,6 +117,17 @@ def improved(
     ), share
 
 
+def _tapered_at_edges(scene: Float[Array, "c ..."], noise: Array, grid: Grid) -> Array:
+    """Return the spectrum of a scene that is prewhitened, tapered, and coloured again.
+
+    A broad cell would otherwise print the taper on the high frequencies. That would count as a
+    sharp and steady feature, and pull each frame in which the cell is dark or bright.
+    """
+    deviation = jnp.sqrt(noise)
+    white = grid.frame(scaled(1 / deviation, grid.transform(scene)))
+    return scaled(deviation, grid.transform(edge_taper(grid) * white))
+
+
 def _correlation_length(spectrum: Float[Array, "c ..."], grid: Grid) -> Float[Array, ""]:
     """Return the deviation of the Gaussian that covers as many pixels as an autocorrelation."""
     shares = safe_divide(spectrum.sum(0, keepdims=True), grid.total(spectrum))
@@ -135,7 +148,7 @@ def _information(
         return jnp.stack([jnp.roll(image, -1, k) - jnp.roll(image, 1, k) for k in grid.axes])
 
     # A shift moves the scene under the taper, while `located` takes the two to move together.
-    actual, assumed = taper[None] * differences(scene), differences(taper * scene)
+    actual, assumed = taper[None] * differences(scene), differences(grid.frame(reference.scene))
     response = safe_divide((slopes * actual).sum(), (slopes * assumed).sum())
     relative = safe_divide(squares, squares.mean(grid.axes, keepdims=True))
     return response * shares, (shares * relative).sum().clip(LEAST_SHOWN**2)

@@ -28,6 +28,17 @@ def test_gradients_for_the_data_the_floor_and_the_start(method, x64):
 
 
 @pytest.mark.slow
+def test_gradients_of_the_default_start(x64):
+    shifts = transforms.shifts(SHAPE, None, "wrap")
+
+    def of_start(p):
+        start = tca.init(p["images"], shifts, 1)
+        return (start.mean**3).mean() + (start.background**2).mean()
+
+    assert_matches_differences(of_start, {"images": IMAGES}, step=1e-7)
+
+
+@pytest.mark.slow
 @pytest.mark.long
 def test_gradients_through_the_default_start_and_the_fft(x64):
     shifts = transforms.shifts(SHAPE, None, "wrap")
