@@ -3,6 +3,7 @@
 This file has the data split, the 2-D classification and the report. `volume` has the 3-D fit.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -93,7 +94,9 @@ def compare(split: Split, truth: Truth, config: XfelConfig) -> dict[str, Any]:
     """Score the 2-D classification, the linear denoisers and the Bayes estimator."""
     angles = np.linspace(0, 180, config.joint.angles, endpoint=False)
     rotations, noisy = transforms.rotations(split.window, angles), split.noisy
-    model, classified = split.fit(rotations, clusters=config.joint.clusters)
+    with warnings.catch_warnings():  # by Friedel's law, half a turn holds every orientation
+        warnings.filterwarnings("ignore", ".* with the largest angle allowed")
+        model, classified = split.fit(rotations, clusters=config.joint.clusters)
     pca = PCA(config.rank, random_state=0).fit(split.counts)
     denoised = {
         "pca": pca.inverse_transform(pca.transform(noisy)),
