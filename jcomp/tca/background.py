@@ -19,6 +19,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._base.control import updated_if
+from .._registration.fourier import power
 from ..linalg import largest, matmul, safe_divide, solve_iteratively
 from .likelihood import View, over_clusters
 from .model import Mixture, stage_of, standardize
@@ -98,16 +99,18 @@ def with_background(
 
 
 def _unlike(curvature: Callable, pattern: Array, scene: Array) -> Float[Array, " p"]:
-    """Take the scene's own average out of a pattern, as far as the pattern resembles it.
+    """Take the scene's own average out of a pattern, as far as their likeness is beyond chance.
 
     To first order, a scene that moves a little is a fainter one that moves more, before a copy of
-    itself. Left in, that copy would let the shifts grow to fill the set. The weight is the fourth
-    power of their correlation, since a strong pattern's chance likeness can exceed the whole scene.
+    itself. Left in, that copy would let the shifts grow to fill the set. Chance is the mean square
+    of the likeness that the rest of the pattern has at all lags.
     """
-    both = jnp.stack([pattern, scene])
-    (own, shared), (_, other) = matmul(both, curvature(both).T)
-    slope = safe_divide(shared, other)
-    return pattern - jnp.minimum(safe_divide(slope * shared, own), 1) ** 2 * slope * scene
+    probe = curvature(scene[None])[0]
+    probe = safe_divide(probe, matmul(probe, scene))
+    slope = matmul(probe, pattern)
+    powers = power(jnp.fft.rfft(jnp.stack([probe, pattern - slope * scene]), norm="ortho"))
+    chance = 2 * _DEVIATIONS**2 * matmul(*powers)
+    return pattern - safe_divide((slope**2 - chance).clip(0), slope) * scene
 
 
 def _variance(curvature: Callable, target: Array, pattern: Array, damping: Array) -> Array:
@@ -117,8 +120,8 @@ def _variance(curvature: Callable, target: Array, pattern: Array, damping: Array
     unit = jax.lax.stop_gradient(damping.max())
     fitted, probed = curvature(jnp.stack([pattern, probe])) / unit
     score, probed = target / unit + fitted, probed + probe * damping / unit
-    power = matmul(probed, probed)
-    chance = (matmul(probe, probed) + _DEVIATIONS * jnp.sqrt(2 * power)) / unit
-    excess = (matmul(score, score) - chance) / power
+    squares = matmul(probed, probed)
+    chance = (matmul(probe, probed) + _DEVIATIONS * jnp.sqrt(2 * squares)) / unit
+    excess = (matmul(score, score) - chance) / squares
     # Those moments weigh the finest detail most, so a smooth pattern's own size bounds v too.
     return jnp.where(excess > 0, jnp.maximum(excess, (pattern**2).mean()), 0)

@@ -158,8 +158,8 @@ def _split(
 
     A wave of frequency k that moves by s varies by about (k s)² times its power. Noise varies
     alike at all frequencies, and so sets the harmonic mean of the variances. If the images vary at
-    the mean's edges, it is a scene that moves less than s, and keeps its share of the amplitude. If
-    not, it is a pattern, and the scene gets only its Wiener share, which is that of the power.
+    the edges of the mean's Wiener share, it is a scene that moves less than s, and keeps its share
+    of the amplitude. If not, it is a pattern, and the scene gets only that share of the power.
     """
     axes = tuple(range(1, len(shape) + 1))
     spectra = jnp.fft.rfftn(jnp.concatenate([changes, mean[None]]).reshape(-1, *shape), axes=axes)
@@ -171,8 +171,9 @@ def _split(
     noise = safe_divide(int((varied > 0).sum()), (1 / variance).sum(where=varied > 0))
     signal = jnp.maximum(variance - noise, 0)
     allowed, needed = signal + _KEPT * noise, varied.astype(mean.dtype) * powers[-1]
-    power = 1 - jnp.clip(_follows_edges(mean, changes, shape), 0, 0.5)
-    steady = 1 - (allowed / jnp.maximum(allowed, needed)) ** power
+    share = allowed / jnp.maximum(allowed, needed)
+    scene = jnp.fft.irfftn(share * spectra[-1], shape, range(len(shape))).ravel()
+    steady = 1 - share ** (1 - jnp.clip(_follows_edges(scene, changes, shape), 0, 0.5))
     # Where the images differ by no more than noise, nothing says that any of it has not moved.
     beyond = variance.mean() / noise * (1 - 1 / jnp.maximum(count - 1, 2)) - 1
     trust = jnp.clip(beyond / _KEPT, 0, 1)
@@ -181,11 +182,11 @@ def _split(
     return images[0], images[1:], trust
 
 
-def _follows_edges(mean: Array, changes: Array, shape: tuple[int, ...]) -> Float[Array, ""]:
-    """Return the correlation over the pixels of their variance with the mean's squared slope."""
+def _follows_edges(scene: Array, changes: Array, shape: tuple[int, ...]) -> Float[Array, ""]:
+    """Return the correlation over the pixels of their variance with a scene's squared slope."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
-    slopes: Any = (jnp.gradient(mean.reshape(shape), axis=axis) for axis in axes)
-    edges = sum((jnp.ravel(slope) ** 2 for slope in slopes), jnp.zeros_like(mean))
+    slopes: Any = (jnp.gradient(scene.reshape(shape), axis=axis) for axis in axes)
+    edges = sum((jnp.ravel(slope) ** 2 for slope in slopes), jnp.zeros_like(scene))
     first, second = (x - x.mean() for x in (edges, (changes**2).mean(0)))
     return safe_divide((first * second).sum(), safe_sqrt((first**2).sum() * (second**2).sum()))
 

@@ -188,6 +188,14 @@ def test_a_pattern_on_the_sensor_is_learned_and_removed_only_on_request(name, ba
     assert_close(moved_back, movie[0] - (model.background if background else 0), 1e-4)
 
 
+def test_pixels_offsets_hide_no_copy_of_a_smooth_scene_that_would_stretch_the_shifts():
+    for seed in range(20):
+        rng = np.random.default_rng([31, seed])
+        drift, pattern = rng.integers(-2, 3, (N, 2)), rng.normal(0, 1.5, (SIZE, SIZE))
+        movie = filmed(scene((48, 48), 50 + seed, 2.5), drift, SIZE, 0.2) + pattern.astype("f4")
+        assert share_right(found_offsets(quiet_fit(movie)[0], movie), drift) == 1
+
+
 @pytest.mark.parametrize("width", [1, 2, 5])
 def test_a_pattern_thirty_times_as_strong_as_the_scene_does_not_hold_it_still(width):
     _, info, right = quiet_fit(MOVIE + 30 * scene((SIZE, SIZE), 40 + width, width))
