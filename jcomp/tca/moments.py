@@ -158,8 +158,8 @@ def _split(
 
     A wave of frequency k that moves by s varies by about (k s)² times its power. Noise varies
     alike at all frequencies, and so sets the harmonic mean of the variances. If the images vary at
-    the edges of the mean's Wiener share, it is a scene that moves less than s, and keeps its share
-    of the amplitude. If not, it is a pattern, and the scene gets only that share of the power.
+    the edges of the mean, or of its Wiener share, it is a scene that moves less than s, and keeps
+    its share of the amplitude. If not, it is a pattern, and the scene gets only that of the power.
     """
     axes = tuple(range(1, len(shape) + 1))
     spectra = jnp.fft.rfftn(jnp.concatenate([changes, mean[None]]).reshape(-1, *shape), axes=axes)
@@ -173,7 +173,8 @@ def _split(
     allowed, needed = signal + _KEPT * noise, varied.astype(mean.dtype) * powers[-1]
     share = allowed / jnp.maximum(allowed, needed)
     scene = jnp.fft.irfftn(share * spectra[-1], shape, range(len(shape))).ravel()
-    steady = 1 - share ** (1 - jnp.clip(_follows_edges(scene, changes, shape), 0, 0.5))
+    follows = jnp.maximum(*(_follows_edges(each, changes, shape) for each in (mean, scene)))
+    steady = 1 - share ** (1 - jnp.clip(follows, 0, 0.5))
     # Where the images differ by no more than noise, nothing says that any of it has not moved.
     beyond = variance.mean() / noise * (1 - 1 / jnp.maximum(count - 1, 2)) - 1
     trust = jnp.clip(beyond / _KEPT, 0, 1)
